@@ -1,0 +1,80 @@
+package emul
+
+import (
+	"net/netip"
+
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// Hooks are called as the emulator works. Any may be nil. They run on whichever
+// goroutine does the work, possibly several at once and with locks held, so
+// they must not block, and of the emulator's objects they may call only what
+// describes one: Attr, Device, Num, Config, Depth, Bytes, LKey, SGE, Remote,
+// Addr, LocalAddr and RemoteAddr.
+type Hooks struct {
+	// Tap is called for each transport connection, before its first byte. It may
+	// return nil.
+	Tap func(local, remote netip.AddrPort, initiator bool) Tap
+
+	// Created is called with each new PD, MR, MW, CQ, CompChannel, SRQ, QP,
+	// Listener and Endpoint, on the caller's goroutine. An error fails the call,
+	// and Closed follows for every hook.
+	Created func(object any) error
+	// Closed is called once for each, when it is closed. byProvider is set if the
+	// program left that to Provider.Close.
+	Closed func(object any, byProvider bool)
+
+	// PostSend and PostRecv are called on the caller's goroutine for each valid
+	// request that its queue has room for. An error refuses the request, so a hook
+	// that tracks requests goes after any that refuses them. The queue of a
+	// receive is a verbs.QP or a verbs.SRQ. Requests are numbered from 0 in each
+	// queue.
+	PostSend func(qp verbs.QP, seq uint64, wr *verbs.SendWR) error
+	PostRecv func(queue any, seq uint64, wr *verbs.RecvWR) error
+	// Retire is called as each request finishes, signaled or not, before its
+	// completion can be polled. Returning another status in place of StatusOK
+	// fails the request and its QP.
+	Retire func(r Retired) verbs.Status
+
+	// Hazard reports something that a peer or the program did, which some
+	// devices forgive and others punish.
+	Hazard func(qp verbs.QP, h Hazard)
+
+	// Notified is called when an armed CQ fires, and Event for an asynchronous
+	// event, for programs that can spare no goroutine to wait. Returning true
+	// takes it: the CompChannel or Device.NextEvent then does not get it.
+	Notified func(cq verbs.CQ) bool
+	Event    func(dev verbs.Device, ev verbs.Event) bool
+}
+
+// A Tap sees the bytes of one transport connection, in order. Its calls are
+// never concurrent, and must not keep the slices.
+type Tap interface {
+	Sent(b []byte)
+	Received(b []byte)
+	// Closed reports that this side, or the peer, closed its direction or reset
+	// the connection. The call for this side is always made.
+	Closed(byPeer, reset bool)
+}
+
+// Retired describes a work request that has finished.
+type Retired struct {
+	QP     verbs.QP
+	Recv   bool   // it was a receive, from the QP's SRQ if it has one
+	Seq    uint64 // as given to the post hook
+	Status verbs.Status
+}
+
+// A Hazard is a way in which a program relies on a device's leniency.
+type Hazard uint8
+
+const (
+	// HazardUnsignaledFull is a post to a send queue that is full of unsignaled
+	// work, which no completion will ever free on an adapter.
+	HazardUnsignaledFull Hazard = iota + 1
+	// HazardSendFirst is a responder with work to send, no RTR agreed, and
+	// nothing heard from the initiator 100 ms after accepting.
+	HazardSendFirst
+	// HazardNoReceive is a Send that arrived before its receive was posted.
+	HazardNoReceive
+)
