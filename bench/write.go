@@ -1,0 +1,147 @@
+package bench
+
+import (
+	"encoding/csv"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// WriteJSON writes the report as one JSON object, on one line.
+func (r *Report) WriteJSON(w io.Writer) error {
+	return json.NewEncoder(w).Encode(r)
+}
+
+// Settings returns Config as "name=value" words, in order of name.
+func (r *Report) Settings() []string {
+	var words []string
+	for _, name := range slices.Sorted(maps.Keys(r.Config)) {
+		words = append(words, name+"="+settingText(r.Config[name]))
+	}
+	return words
+}
+
+// settingText gives the same text for a value before and after a trip through JSON.
+func settingText(value any) string {
+	if text, ok := value.(string); ok {
+		return text
+	}
+	if text, err := json.Marshal(value); err == nil {
+		return string(text)
+	}
+	return fmt.Sprint(value)
+}
+
+// status is "ok", "interrupted", or "failed" with the cause.
+func (r *Report) status() string {
+	switch {
+	case r.Error != "":
+		return "failed: " + r.Error
+	case r.Interrupted:
+		return "interrupted"
+	}
+	return "ok"
+}
+
+// WriteCSV writes a header and a row for each result. Every row names the
+// backend, settings and host.
+func (r *Report) WriteCSV(w io.Writer) error { return WriteCSV(w, r) }
+
+// WriteCSV writes the results of several reports under one header.
+func WriteCSV(w io.Writer, reports ...*Report) error {
+	rows := [][]string{strings.Fields(`test backend size_bytes iterations seconds messages_per_second bytes_per_second
+		peak_bytes_per_second latency_kind mean_us min_us p50_us p99_us p999_us max_us stddev_us cpu_percent gc_count
+		status role device settings host os arch cpu clock_resolution_ns version time`)}
+	for _, r := range reports {
+		when := ""
+		if !r.Time.IsZero() {
+			when = r.Time.Format(time.RFC3339)
+		}
+		for _, res := range r.Results {
+			peak, latency := "", make([]string, 7)
+			if res.PeakBytesPerSecond > 0 {
+				peak = decimal(res.PeakBytesPerSecond)
+			}
+			if l := res.Latency; l != nil {
+				for i, us := range []float64{l.Mean, l.Min, l.P50, l.P99, l.P999, l.Max, l.Stddev} {
+					latency[i] = decimal(us)
+				}
+			}
+			rows = append(rows, slices.Concat(
+				textCells(r.Test, r.Backend),
+				[]string{strconv.Itoa(res.Size), strconv.FormatInt(res.Iterations, 10), decimal(res.Seconds),
+					decimal(res.MessagesPerSecond), decimal(res.BytesPerSecond), peak},
+				textCells(string(res.LatencyKind)),
+				latency,
+				[]string{decimal(res.CPUPercent), strconv.FormatInt(res.GCCount, 10)},
+				textCells(r.status(), r.Role, r.Device, strings.Join(r.Settings(), " "),
+					r.Host.Name, r.Host.OS, r.Host.Arch, r.Host.CPU),
+				[]string{strconv.FormatInt(r.Host.ClockResolution, 10)},
+				textCells(r.Version, when),
+			))
+		}
+	}
+	return csv.NewWriter(w).WriteAll(rows)
+}
+
+// textCells puts an apostrophe before what a spreadsheet would run as a formula.
+func textCells(cells ...string) []string {
+	for i, cell := range cells {
+		if text := strings.TrimSpace(cell); text != "" && strings.ContainsRune("=+-@", rune(text[0])) {
+			cells[i] = "'" + cell
+		}
+	}
+	return cells
+}
+
+// decimal has at most six decimals, and no exponent.
+func decimal(v float64) string {
+	return strings.TrimSuffix(strings.TrimRight(strconv.FormatFloat(v, 'f', 6, 64), "0"), ".")
+}
+
+// WriteBenchfmt writes the report in Go's benchmark format, for benchstat. The
+// backend, settings and host are configuration lines, so benchstat keeps runs
+// that differ in them apart.
+func (r *Report) WriteBenchfmt(w io.Writer) error {
+	var out strings.Builder
+	config := func(key, value string) {
+		// An empty value is written too: it ends an earlier report's in the same file.
+		fmt.Fprintln(&out, strings.TrimSpace(key+": "+strings.Join(strings.Fields(value), " ")))
+	}
+	config("goos", r.Host.OS)
+	config("goarch", r.Host.Arch)
+	config("cpu", r.Host.CPU)
+	config("host", r.Host.Name)
+	config("backend", r.Backend)
+	config("device", r.Device)
+	config("role", r.Role)
+	config("settings", strings.Join(r.Settings(), " "))
+	config("status", r.status())
+
+	name := []rune(strings.Join(strings.Fields(r.Test), "_"))
+	if len(name) > 0 {
+		name[0] = unicode.ToUpper(name[0])
+	}
+	for _, res := range r.Results {
+		fmt.Fprintf(&out, "Benchmark%s/size=%d\t%d", string(name), res.Size, res.Iterations)
+		figure := func(v float64, unit string) { fmt.Fprintf(&out, "\t%s %s", decimal(v), unit) }
+		if l := res.Latency; l != nil {
+			figure(l.Mean*1e3, "ns/op")
+			figure(l.P50*1e3, "p50-ns")
+			figure(l.P99*1e3, "p99-ns")
+			figure(l.P999*1e3, "p999-ns")
+			figure(l.Max*1e3, "max-ns")
+		}
+		figure(res.BytesPerSecond/1e6, "MB/s")
+		figure(res.MessagesPerSecond, "msgs/s")
+		out.WriteByte('\n')
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// intValue is a flag for a whole number within a range. It reads numbers as C's
+// strtol does with base 0, because the programs that we stand in for do.
+type intValue struct {
+	p      *int
+	lo, hi int
+	size   bool // K, M and G multiply by powers of 1024
+}
+
+// intFlag adds a flag whose default is the present value of *p.
+func intFlag(fs *pflag.FlagSet, p *int, name, short string, lo, hi int, usage string) {
+	fs.VarP(&intValue{p: p, lo: lo, hi: hi}, name, short, usage)
+}
+
+// sizeFlag is intFlag for a number of bytes, such as 64K.
+func sizeFlag(fs *pflag.FlagSet, p *int, name, short string, lo, hi int, usage string) {
+	fs.VarP(&intValue{p: p, lo: lo, hi: hi, size: true}, name, short, usage)
+}
+
+func (v *intValue) String() string { return strconv.Itoa(*v.p) }
+
+func (v *intValue) Type() string {
+	if v.size {
+		return "bytes"
+	}
+	return "int"
+}
+
+func (v *intValue) Set(text string) error {
+	text = strings.ToUpper(strings.TrimSpace(text))
+	unit := int64(1)
+	if v.size && text != "" {
+		if i := strings.IndexByte("KMG", text[len(text)-1]); i >= 0 {
+			text, unit = text[:len(text)-1], 1<<(10*(i+1))
+		}
+	}
+	n, err := strconv.ParseInt(text, 0, 64)
+	if err != nil || n > int64(v.hi)/unit || n < min(int64(v.lo), 0) || n*unit < int64(v.lo) {
+		return fmt.Errorf("it must be a whole number from %d to %d", v.lo, v.hi)
+	}
+	*v.p = int(n * unit)
+	return nil
+}

@@ -1,0 +1,177 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// link says which end of a benchmark this process is, and where the other is.
+type link struct {
+	loopback   bool
+	port       int
+	bind       netip.Addr
+	device     string
+	devicePort int
+	tos        int
+	host       string // empty for a server, and with loopback
+}
+
+// addFlags adds --port, --bind and --loopback, and the optional host argument.
+func (l *link) addFlags(cmd *cobra.Command, defaultPort int) {
+	fs := cmd.Flags()
+	l.port = defaultPort
+	intFlag(fs, &l.port, "port", "p", 0, 65535, "port to listen on or connect to; 0 picks a free one and prints it")
+	fs.Func("bind", "local IP `address` to listen on or connect from", func(text string) (err error) {
+		if l.bind, err = netip.ParseAddr(unbracket(text)); err != nil {
+			return errors.New("it must be an IP address of this host, with no port")
+		}
+		return nil
+	})
+	fs.BoolVar(&l.loopback, "loopback", false, "run both ends in this process, on 127.0.0.1 or the --bind address")
+	cmd.Args = cobra.MaximumNArgs(1)
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+}
+
+// addDeviceFlags adds -d and -i, under perftest's long names.
+func (l *link) addDeviceFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&l.device, "ib-dev", "d", "", "use this `device` only (default: the one that has the address)")
+	intFlag(cmd.Flags(), &l.devicePort, "ib-port", "i", 1, 255, "use this port of the device")
+}
+
+// setHost takes the command's arguments. Call it before the methods below.
+func (l *link) setHost(cmd *cobra.Command, args []string) error {
+	if l.loopback && !cmd.Flags().Changed("port") {
+		l.port = 0
+	}
+	if len(args) == 0 {
+		return nil
+	}
+	l.host = unbracket(args[0])
+	_, _, split := net.SplitHostPort(args[0])
+	switch {
+	case l.loopback:
+		return usageErrorf("--loopback runs both ends here, so it takes no host")
+	case l.host == "":
+		return usageErrorf("the host is empty; leave it out to run a server")
+	case split == nil:
+		return usageErrorf("the host %q has a port; give that with --port", args[0])
+	case l.port == 0:
+		return usageErrorf("a client's --port must be from 1 to 65535")
+	}
+	return nil
+}
+
+func unbracket(host string) string {
+	if inner, ok := strings.CutPrefix(host, "["); ok && strings.HasSuffix(inner, "]") {
+		return strings.TrimSuffix(inner, "]")
+	}
+	return host
+}
+
+// role is "client", "server" or "loopback", for bench.Report.Role.
+func (l *link) role() string {
+	switch {
+	case l.loopback:
+		return "loopback"
+	case l.host != "":
+		return "client"
+	}
+	return "server"
+}
+
+func (l *link) listenAddress() string {
+	host := ""
+	switch {
+	case l.bind.IsValid() && (!l.loopback || !l.bind.IsUnspecified()):
+		host = l.bind.String()
+	case l.loopback:
+		host = "127.0.0.1"
+	}
+	return net.JoinHostPort(host, strconv.Itoa(l.port))
+}
+
+func (l *link) dialAddress() string { return net.JoinHostPort(l.host, strconv.Itoa(l.port)) }
+
+// announce tells where a server listens. It uses stderr, which leaves stdout to
+// the results.
+func (l *link) announce(cmd *cobra.Command, addr fmt.Stringer) {
+	if !l.loopback {
+		fmt.Fprintf(cmd.ErrOrStderr(), "listening on %v\n", addr)
+	}
+}
+
+// findDevice returns the device that -d and -i name, or nil for any.
+func (l *link) findDevice(p verbs.Provider) (verbs.Device, error) {
+	if l.device == "" && l.devicePort == 0 {
+		return nil, nil
+	}
+	devices, err := p.Devices()
+	if err != nil {
+		return nil, err
+	}
+	have := []string{}
+	for _, dev := range devices {
+		attr := dev.Attr()
+		if (l.device == "" || l.device == attr.Name) && attr.Port == max(l.devicePort, 1) {
+			return dev, nil
+		}
+		have = append(have, fmt.Sprintf("%s port %d", attr.Name, attr.Port))
+	}
+	return nil, fmt.Errorf("no device matches -d %q -i %d; the %s backend has [%s]",
+		l.device, max(l.devicePort, 1), p.Name(), strings.Join(have, ", "))
+}
+
+// run plays the end that the flags ask for, or both.
+func (l *link) run(cmd *cobra.Command, p verbs.Provider,
+	server func(ctx context.Context, ln verbs.Listener) error,
+	client func(ctx context.Context, address string, route verbs.ResolveConfig) error,
+) error {
+	dev, err := l.findDevice(p)
+	if err != nil {
+		return err
+	}
+	route := verbs.ResolveConfig{Device: dev, TOS: uint8(l.tos)}
+	if l.host != "" {
+		if l.bind.IsValid() {
+			route.Source = netip.AddrPortFrom(l.bind, 0)
+		}
+		return explain(client(cmd.Context(), l.dialAddress(), route), l.dialAddress())
+	}
+	ln, err := p.Listen(l.listenAddress(), verbs.ListenConfig{Device: dev, TOS: uint8(l.tos)})
+	if err != nil {
+		return explain(err, l.listenAddress())
+	}
+	defer ln.Close()
+	l.announce(cmd, ln.Addr())
+	if !l.loopback {
+		return server(cmd.Context(), ln)
+	}
+	return bothEnds(cmd.Context(),
+		func(ctx context.Context) error { return server(ctx, ln) },
+		func(ctx context.Context) error { return client(ctx, ln.Addr().String(), route) })
+}
+
+// bothEnds runs a server and its client, and returns the first failure, which
+// also stops the other end.
+func bothEnds(ctx context.Context, server, client func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	errs := make(chan error, 2)
+	go func() { errs <- server(ctx) }()
+	go func() { errs <- client(ctx) }()
+	if err := <-errs; err != nil {
+		cancel()
+		<-errs
+		return err
+	}
+	return <-errs
+}
