@@ -1,0 +1,9 @@
+// Package crc32c computes the CRC of MPA (RFC 5044 §4.4).
+package crc32c
+
+import "hash/crc32"
+
+var table = crc32.MakeTable(crc32.Castagnoli)
+
+// Update returns the CRC of the bytes that gave crc, followed by p.
+func Update(crc uint32, p []byte) uint32 { return crc32.Update(crc, table, p) }
