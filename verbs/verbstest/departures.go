@@ -1,0 +1,44 @@
+package verbstest
+
+import (
+	"slices"
+	"strings"
+)
+
+// A departure is a way in which real drivers differ from the RFCs, or from the
+// strictest adapter, whose rules the API states.
+type departure struct {
+	drivers string // separated by spaces
+	what    string
+}
+
+var (
+	freesSlotsEarly    = departure{"siw rxe", "frees a queue slot when its work ends, not when the completion is polled"}
+	completesEarly     = departure{"siw", "completes a Send or Write ahead of an earlier Read (RFC 5040 §5.5)"}
+	laxReadSink        = departure{"siw", "places a Read Response in a region without RemoteWrite"}
+	ignoresSolicited   = departure{"siw", "does not fire a solicited-only notification for a receive"}
+	refusalIsFlush     = departure{"siw", "reports a Read that the peer refused as flushed"}
+	tooLongIsNoBuffer  = departure{"siw", "sends Terminate 1/2/2 for a Send that is too long, where RFC 5041 §7.2 has 1/2/5"}
+	silentOnInvalidate = departure{"siw", "sends no Terminate when it cannot invalidate a key (RFC 5040 §7.2)"}
+	noFailureEvent     = departure{"rxe", "raises no event when it refuses a peer's request"}
+	noLastWREvent      = departure{"siw rxe", "raises no event when a QP on an SRQ ends"}
+	portCollides       = departure{"siw", "picks ports without asking TCP, so that about 2% are in use"}
+)
+
+// departs reports whether the node's driver has the departure, and logs it.
+func (n *node) departs(d departure) bool {
+	if !slices.Contains(strings.Fields(d.drivers), n.driver) {
+		return false
+	}
+	n.f.Helper()
+	n.f.Logf("departure: %s %s", n.driver, d.what)
+	return true
+}
+
+// skipIf skips the rest of a test that the departure makes pointless.
+func (n *node) skipIf(d departure) {
+	n.f.Helper()
+	if n.departs(d) {
+		n.f.SkipNow()
+	}
+}

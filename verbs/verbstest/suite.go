@@ -1,0 +1,98 @@
+package verbstest
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"go.uber.org/goleak"
+
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// Config says what [Run] tests.
+type Config struct {
+	// Client connects and makes most of the requests; Server listens.
+	Client, Server Backend
+	// Host is the IP address to listen on, which both backends must reach. Empty
+	// means 127.0.0.1. Only if it is not a loopback address does the suite also
+	// listen on all addresses.
+	Host string
+	// LargestMessage is the size of the largest transfer. Zero means 256 KiB.
+	LargestMessage int
+	// Timeout ends a test that hangs. Zero means a minute.
+	Timeout time.Duration
+}
+
+// A Backend is one side's implementation of the API.
+type Backend struct {
+	// Open returns a new provider. Each test opens its own and closes it.
+	Open func() (verbs.Provider, error)
+	// Driver is the kernel driver behind a real device, if it is one whose
+	// departures the suite knows: "siw" or "rxe".
+	Driver string
+}
+
+type test struct {
+	name string
+	run  func(f *fixture)
+}
+
+// Run runs the suite as subtests of t. It counts the process's allocations,
+// goroutines and descriptors, so no other test may run in parallel with it.
+func Run(t *testing.T, cfg Config) {
+	if cfg.Client.Open == nil || cfg.Server.Open == nil {
+		t.Fatal("verbstest: Config needs Client.Open and Server.Open")
+	}
+	if cfg.Host == "" {
+		cfg.Host = "127.0.0.1"
+	}
+	if cfg.LargestMessage == 0 {
+		cfg.LargestMessage = 256 << 10
+	}
+	if cfg.Timeout == 0 {
+		cfg.Timeout = time.Minute
+	}
+
+	// The runtime and librdmacm open some descriptors once and for all.
+	within(t, &cfg, func(f *fixture) { barrier(f.pair()) })
+	goroutines, descriptors := goleak.IgnoreCurrent(), countDescriptors()
+
+	for _, group := range []struct {
+		name  string
+		tests []test
+	}{
+		{"Device", deviceTests},
+		{"Memory", memoryTests},
+		{"Setup", setupTests},
+		{"Teardown", teardownTests},
+		{"Post", postTests},
+		{"Transfer", transferTests},
+		{"Protection", protectionTests()},
+		{"CQ", cqTests},
+		{"SRQ", srqTests},
+		{"Immediate", immediateTests},
+		{"Atomic", atomicTests},
+		{"Invalidate", invalidateTests},
+		{"Window", windowTests},
+		{"Conn", connTests},
+		{"Concurrent", concurrentTests},
+		{"NoAllocation", allocationTests},
+	} {
+		t.Run(group.name, func(t *testing.T) {
+			for _, tt := range group.tests {
+				t.Run(tt.name, func(t *testing.T) { within(t, &cfg, tt.run) })
+			}
+		})
+	}
+
+	assert.NoError(t, goleak.Find(goroutines), "goroutines outlived Provider.Close")
+	assert.LessOrEqual(t, countDescriptors(), descriptors, "descriptors outlived Provider.Close")
+}
+
+// countDescriptors is always 0 on a system without /proc.
+func countDescriptors() int {
+	fds, _ := os.ReadDir("/proc/self/fd")
+	return len(fds)
+}
