@@ -23,6 +23,7 @@ type link struct {
 	devicePort int
 	tos        int
 	host       string // empty for a server, and with loopback
+	listenHost string // if set, a server listens here and not on bind
 }
 
 // addFlags adds --port, --bind and --loopback, and the optional host argument.
@@ -30,15 +31,19 @@ func (l *link) addFlags(cmd *cobra.Command, defaultPort int) {
 	fs := cmd.Flags()
 	l.port = defaultPort
 	intFlag(fs, &l.port, "port", "p", 0, 65535, "port to listen on or connect to; 0 picks a free one and prints it")
-	fs.Func("bind", "local IP `address` to listen on or connect from", func(text string) (err error) {
+	l.addBindFlag(cmd, "bind", "", "local IP `address` to listen on or connect from")
+	fs.BoolVar(&l.loopback, "loopback", false, "run both ends in this process, on 127.0.0.1 or the --bind address")
+	cmd.Args = cobra.MaximumNArgs(1)
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+}
+
+func (l *link) addBindFlag(cmd *cobra.Command, name, short, usage string) {
+	cmd.Flags().FuncP(name, short, usage, func(text string) (err error) {
 		if l.bind, err = netip.ParseAddr(unbracket(text)); err != nil {
 			return errors.New("it must be an IP address of this host, with no port")
 		}
 		return nil
 	})
-	fs.BoolVar(&l.loopback, "loopback", false, "run both ends in this process, on 127.0.0.1 or the --bind address")
-	cmd.Args = cobra.MaximumNArgs(1)
-	cmd.ValidArgsFunction = cobra.NoFileCompletions
 }
 
 // addDeviceFlags adds -d and -i, under perftest's long names.
@@ -91,6 +96,8 @@ func (l *link) role() string {
 func (l *link) listenAddress() string {
 	host := ""
 	switch {
+	case l.listenHost != "":
+		host = l.listenHost
 	case l.bind.IsValid() && (!l.loopback || !l.bind.IsUnspecified()):
 		host = l.bind.String()
 	case l.loopback:
@@ -161,17 +168,39 @@ func (l *link) run(cmd *cobra.Command, p verbs.Provider,
 }
 
 // bothEnds runs a server and its client, and returns the first failure, which
-// also stops the other end.
+// also stops the other end. The end of ctx reaches only the client, so that the
+// server sees it leave in good order.
 func bothEnds(ctx context.Context, server, client func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	errs := make(chan error, 2)
-	go func() { errs <- server(ctx) }()
-	go func() { errs <- client(ctx) }()
-	if err := <-errs; err != nil {
-		cancel()
-		<-errs
+	clientCtx, stopClient := context.WithCancel(ctx)
+	defer stopClient()
+	serverCtx, stopServer := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopServer()
+	served, ran := make(chan error, 1), make(chan error, 1)
+	go func() { served <- server(serverCtx) }()
+	go func() { ran <- client(clientCtx) }()
+	select {
+	case err := <-served:
+		if err == nil {
+			return <-ran
+		}
+		stopClient()
+		// A server that only saw its client go knows less of the cause.
+		if cause := <-ran; cause != nil && peerGone(err) && !errors.Is(cause, context.Canceled) {
+			return cause
+		}
+		return err
+	case err := <-ran:
+		if err == nil && ctx.Err() == nil {
+			return <-served
+		}
+		stopServer()
+		if cause := <-served; cause != nil && peerGone(err) && !errors.Is(cause, context.Canceled) {
+			return cause
+		}
 		return err
 	}
-	return <-errs
+}
+
+func peerGone(err error) bool {
+	return errors.Is(err, verbs.ErrDisconnected) || errors.Is(err, verbs.ErrConnectionLost)
 }

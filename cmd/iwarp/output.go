@@ -2,6 +2,8 @@ package main
 
 import (
 	"io"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -43,4 +45,17 @@ func (o *output) write(cmd *cobra.Command, r *bench.Report) error {
 		return r.WriteBenchfmt(w)
 	}
 	return nil
+}
+
+// printable escapes what a terminal might act on, in text from a peer or a file.
+func printable(text string) string {
+	var out strings.Builder
+	for _, r := range strings.ToValidUTF8(text, "\ufffd") {
+		if strconv.IsPrint(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return out.String()
 }

@@ -1,0 +1,255 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// The limits of a ping-pong.
+const (
+	MaxPingPongSize  = 1 << 30
+	MaxPingPongBurst = 1 << 14
+)
+
+// maxPingPongInline is the longest message that the C program sends inline.
+const maxPingPongInline = 64
+
+// PingPongConfig configures one end of a Send/Receive ping-pong. The two ends
+// must agree on Size, Burst, ClientFirst and Verify.
+type PingPongConfig struct {
+	// Size is the bytes in a message. Zero is a real zero-length Send.
+	Size int
+	// Burst is how many messages each end sends in its turn. Zero means 1.
+	Burst int
+	// Duration is how long to run. Zero means until the context ends or the peer
+	// leaves.
+	Duration time.Duration
+	// Poll spins on the CQ, where the default is to wait on it.
+	Poll bool
+	// Inline sends messages of up to 64 bytes inline.
+	Inline bool
+	// ClientFirst gives the first turn to the client, and not to the server.
+	ClientFirst bool
+	// Verify checks every payload. The C program cannot be its peer.
+	Verify bool
+
+	// OnConnect, if set, is told the private data of both ends.
+	OnConnect func(local, remote PingPongAddress)
+	// OnEnd, if set, is called when the exchange is over, before the peer is told
+	// and the connection is closed.
+	OnEnd func()
+}
+
+// A PingPongResult is what one end measured.
+//
+// Timing starts when the first burst has arrived, so it leaves out connection
+// setup. Iterations and MessagesPerSecond count this end's Sends whose answer
+// came, BytesPerSecond counts both directions, and Latency is half the round
+// trip of a whole burst.
+type PingPongResult struct {
+	Result
+	// Device is the name of the device that ran.
+	Device string
+	// These count work requests over the whole connection.
+	SendsPosted, SendsCompleted, Received int64
+	// Early is set if the context or the peer ended the run before its Duration.
+	Early bool
+}
+
+// PingPong connects to a ping-pong server at a "host:port" address, and runs
+// until cfg.Duration is over, ctx ends or the server takes its leave. None of
+// those is an error. If the run fails, the result has what was measured before.
+func PingPong(ctx context.Context, p verbs.Provider, address string, route verbs.ResolveConfig, cfg PingPongConfig) (res PingPongResult, err error) {
+	if err := cfg.check(); err != nil {
+		return res, err
+	}
+	ep, err := p.Resolve(ctx, address, route)
+	if err != nil {
+		return res, err
+	}
+	pp := &pingPong{cfg: cfg, client: true, ep: ep}
+	defer func() { err = errors.Join(err, pp.close()) }()
+	if err := pp.build(); err != nil {
+		return res, err
+	}
+	peer, err := ep.Connect(ctx, pp.params())
+	if reject := (*verbs.RejectError)(nil); errors.As(err, &reject) {
+		if theirs, bad := parseHello(reject.Peer.PrivateData); bad == nil && theirs.ours {
+			if differ := pp.meet(reject.Peer); differ != nil {
+				return res, differ
+			}
+		}
+	}
+	if err != nil {
+		return res, err
+	}
+	if err := pp.meet(peer); err != nil {
+		return res, err
+	}
+	return pp.run(ctx)
+}
+
+// ServePingPong takes one client from ln and answers it, as [PingPong] describes.
+// It is no error for the client to leave.
+func ServePingPong(ctx context.Context, ln verbs.Listener, cfg PingPongConfig) (res PingPongResult, err error) {
+	if err := cfg.check(); err != nil {
+		return res, err
+	}
+	ep, err := ln.Next(ctx)
+	if err != nil {
+		return res, err
+	}
+	pp := &pingPong{cfg: cfg, ep: ep}
+	defer func() { err = errors.Join(err, pp.close()) }()
+	if err := pp.build(); err != nil {
+		return res, err
+	}
+	if err := pp.meet(ep.Peer()); err != nil {
+		_ = ep.Reject(pp.params().PrivateData) // so that the client can name the difference too
+		return res, err
+	}
+	if err := ep.Accept(pp.params()); err != nil {
+		return res, err
+	}
+	return pp.run(ctx)
+}
+
+func (cfg *PingPongConfig) check() error {
+	const maxVerified = 1 << 29
+	if cfg.Burst == 0 {
+		cfg.Burst = 1
+	}
+	switch {
+	case cfg.Size < 0 || cfg.Size > MaxPingPongSize:
+		return fmt.Errorf("%w: the size is %d, and must be from 0 to %d", verbs.ErrInvalid, cfg.Size, MaxPingPongSize)
+	case cfg.Burst < 0 || cfg.Burst > MaxPingPongBurst:
+		return fmt.Errorf("%w: the burst is %d, and must be from 1 to %d", verbs.ErrInvalid, cfg.Burst, MaxPingPongBurst)
+	case cfg.Duration < 0:
+		return fmt.Errorf("%w: the duration is negative", verbs.ErrInvalid)
+	case cfg.Verify && cfg.Size > maxVerified/cfg.Burst:
+		return fmt.Errorf("%w: a burst that is verified can have at most %d bytes", verbs.ErrInvalid, maxVerified)
+	}
+	return nil
+}
+
+// A pingPong is one end of the exchange.
+type pingPong struct {
+	cfg    PingPongConfig
+	client bool
+	peer   hello
+
+	ep  verbs.Endpoint
+	pd  verbs.PD
+	cq  verbs.CQ
+	qp  verbs.QP
+	mrs []verbs.MR
+	// The protocol has no end marker, so a peer that is killed looks like one that
+	// has finished. Between two of our ends, the one that finishes Writes to the
+	// first byte of the other's farewell region.
+	farewell verbs.MR
+
+	sends []verbs.SendWR
+	// Two bursts of receives are posted, so that each can be replaced after our
+	// answer has left, while the peer is busy with it.
+	recvs []verbs.RecvWR
+	wcs   []verbs.Completion
+
+	posted, completed, received int64
+	expected                    int64 // what received is once the peer's turn is over
+}
+
+func (pp *pingPong) build() (err error) {
+	dev, size, burst := pp.ep.Device(), pp.cfg.Size, pp.cfg.Burst
+	if limit := dev.Attr().Limits.MaxMessage; int64(size) > limit {
+		return fmt.Errorf("%w: the size is %d, but the device's limit is %d", verbs.ErrInvalid, size, limit)
+	}
+	if pp.pd, err = dev.AllocPD(); err != nil {
+		return err
+	}
+	qpConfig := verbs.QPConfig{SendDepth: burst + 1, RecvDepth: 2 * burst} // one more for the farewell
+	if pp.cq, err = dev.CreateCQ(verbs.CQConfig{Depth: qpConfig.SendDepth + qpConfig.RecvDepth}); err != nil {
+		return err
+	}
+	qpConfig.SendCQ = pp.cq
+	var flags verbs.SendFlags
+	if pp.cfg.Inline && size <= maxPingPongInline {
+		flags, qpConfig.MaxInline = verbs.Inline, size
+	}
+	if pp.qp, err = pp.ep.CreateQP(pp.pd, qpConfig); err != nil {
+		return err
+	}
+	if pp.farewell, err = pp.alloc(8, verbs.LocalWrite|verbs.RemoteWrite); err != nil {
+		return err
+	}
+	out, err := pp.buffers(burst, size, !pp.cfg.Verify, 0)
+	if err != nil {
+		return err
+	}
+	const maxUnshared = 64 << 20
+	in, err := pp.buffers(2*burst, max(size, 1), !pp.cfg.Verify && size > maxUnshared/(2*burst), verbs.LocalWrite)
+	if err != nil {
+		return err
+	}
+	for i := range out {
+		wr := verbs.SendWR{Flags: flags}
+		if size > 0 {
+			wr.SGL = out[i : i+1]
+		}
+		pp.sends = append(pp.sends, wr)
+	}
+	for i := range in {
+		pp.recvs = append(pp.recvs, verbs.RecvWR{ID: uint64(i), SGL: in[i : i+1]})
+	}
+	pp.wcs = make([]verbs.Completion, min(2*burst, 64))
+	_, err = pp.qp.PostRecv(pp.recvs)
+	return err
+}
+
+func (pp *pingPong) alloc(size int, access verbs.Access) (verbs.MR, error) {
+	mr, err := pp.pd.Alloc(size, access)
+	if err == nil {
+		pp.mrs = append(pp.mrs, mr)
+	}
+	return mr, err
+}
+
+// buffers makes n buffers of one region. Shared ones are all the same memory.
+func (pp *pingPong) buffers(n, size int, shared bool, access verbs.Access) ([]verbs.SGE, error) {
+	stride := size
+	if shared {
+		stride = 0
+	}
+	mr, err := pp.alloc(max((n-1)*stride+size, 1), access)
+	if err != nil {
+		return nil, err
+	}
+	// Untouched pages would all be the system's one page of zeros, which is faster
+	// to send than any real data.
+	memory := mr.Bytes()
+	for i := 0; i < len(memory); i += 4096 {
+		memory[i] = 1
+	}
+	sges := make([]verbs.SGE, n)
+	for i := range sges {
+		sges[i] = verbs.SGE{Buf: memory[i*stride:][:size], LKey: mr.LKey()}
+	}
+	return sges, nil
+}
+
+func (pp *pingPong) close() error {
+	errs := []error{pp.ep.Close()}
+	if pp.cq != nil {
+		errs = append(errs, pp.cq.Close())
+	}
+	for _, mr := range pp.mrs {
+		errs = append(errs, mr.Close())
+	}
+	if pp.pd != nil {
+		errs = append(errs, pp.pd.Close())
+	}
+	return errors.Join(errs...)
+}

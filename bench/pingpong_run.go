@@ -1,0 +1,273 @@
+package bench
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// interruptGrace is how long an interrupted run may take to reach a point where
+// nothing is in flight, so that the peer sees an orderly end.
+const interruptGrace = time.Second
+
+var errNoAnswer = errors.New("the peer does not answer")
+
+// withGrace returns a context that ends interruptGrace after ctx does.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-time.After(interruptGrace):
+			cancel()
+		case <-later.Done():
+		}
+	})
+	return later, func() { stop(); cancel() }
+}
+
+func (pp *pingPong) run(ctx context.Context) (res PingPongResult, err error) {
+	if pp.cfg.OnConnect != nil {
+		pp.cfg.OnConnect(pp.hello().PingPongAddress, pp.peer.PingPongAddress)
+	}
+	patience, cancel := withGrace(ctx)
+	defer cancel()
+	if pp.cfg.Duration > 0 {
+		// The last round trip gets 10 s, and time for its bytes at 10 MB/s.
+		allowance := 10*time.Second + time.Duration(pp.cfg.Size)*time.Duration(pp.cfg.Burst)*200
+		patience, cancel = context.WithTimeoutCause(patience, pp.cfg.Duration+allowance, errNoAnswer)
+		defer cancel()
+	}
+
+	res.Size, res.Device = pp.cfg.Size, pp.ep.Device().Attr().Name
+	samples := newRecorder(HalfRoundTrip)
+	var elapsed time.Duration
+	if pp.client == pp.cfg.ClientFirst {
+		err = pp.send()
+	}
+	if err == nil {
+		err = pp.receive(patience)
+	}
+	if err == nil {
+		meter := startMeter()
+		elapsed, err = pp.exchange(ctx, patience, samples)
+		meter.stop(&res.Result)
+	}
+	if pp.cfg.OnEnd != nil {
+		pp.cfg.OnEnd()
+	}
+	res.SendsPosted, res.SendsCompleted, res.Received = pp.posted, pp.completed, pp.received
+	// The peer's timer, set to the same time, may be the first to fire.
+	res.Early = elapsed < pp.cfg.Duration-min(pp.cfg.Duration/4, time.Second/2)
+	if err == nil || ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		pp.takeLeave(ctx)
+		err = nil
+	} else {
+		err = pp.judge(err, elapsed, res.Early)
+	}
+
+	res.Iterations = samples.count * int64(pp.cfg.Burst)
+	res.setRates(res.Iterations, 2*int64(pp.cfg.Size)*res.Iterations, elapsed)
+	samples.fill(&res.Result)
+	return res, err
+}
+
+// exchange is the timed loop. It starts and ends on our turn. All that stands
+// between the peer's burst and our answer is one reading of the clock; the rest
+// is done while the peer works.
+func (pp *pingPong) exchange(ctx, patience context.Context, samples *recorder) (time.Duration, error) {
+	limit := pp.cfg.Duration
+	if limit == 0 {
+		limit = math.MaxInt64
+	}
+	burst := pp.cfg.Burst
+	spent, spare := pp.recvs[:burst], pp.recvs[burst:]
+	start := now()
+	last, roundTrip := start, time.Duration(-1)
+	var err error
+	for stop := false; !stop && last-start < limit; {
+		if err = pp.send(); err != nil {
+			break
+		}
+		if _, err = pp.qp.PostRecv(spent); err != nil {
+			break
+		}
+		spent, spare = spare, spent
+		if roundTrip >= 0 {
+			samples.record(roundTrip)
+			roundTrip = -1
+		}
+		stop = ctx.Err() != nil
+		if err = pp.receive(patience); err != nil {
+			break
+		}
+		t := now()
+		last, roundTrip = t, t-last
+	}
+	if roundTrip >= 0 {
+		samples.record(roundTrip)
+	}
+	return last - start, err
+}
+
+func (pp *pingPong) send() error {
+	if pp.cfg.Verify && pp.cfg.Size > 0 {
+		for i := range pp.sends {
+			fillPayload(pp.sends[i].SGL[0].Buf, pp.posted+int64(i), pp.client)
+		}
+	}
+	n, err := pp.qp.PostSend(pp.sends)
+	pp.posted += int64(n)
+	return err
+}
+
+// receive returns once the peer's next burst is here and our Sends have completed.
+func (pp *pingPong) receive(patience context.Context) (err error) {
+	pp.expected += int64(pp.cfg.Burst)
+	for pp.received < pp.expected || pp.completed < pp.posted {
+		var n int
+		if !pp.cfg.Poll {
+			n, err = pp.cq.Wait(patience, pp.wcs)
+		} else if n, err = pp.cq.Poll(pp.wcs); n == 0 && err == nil {
+			err = patience.Err()
+		}
+		if err != nil {
+			if patience.Err() != nil {
+				return context.Cause(patience)
+			}
+			return err
+		}
+		for i := range n {
+			switch wc := &pp.wcs[i]; {
+			case wc.Status != verbs.StatusOK:
+				return pp.failure(pp.wcs[i:n])
+			case wc.Op != verbs.OpRecv:
+				pp.completed++
+			case int64(wc.Length) != int64(pp.cfg.Size):
+				return sizeError(int64(wc.Length), pp.cfg.Size)
+			default:
+				if pp.cfg.Verify {
+					if err := checkPayload(pp.recvs[wc.ID].SGL[0].Buf[:wc.Length], pp.received, !pp.client); err != nil {
+						return err
+					}
+				}
+				pp.received++
+			}
+		}
+	}
+	return nil
+}
+
+// failure finds the completion at fault, which flushed ones may precede.
+func (pp *pingPong) failure(wcs []verbs.Completion) error {
+	flushed := wcs[0].Err()
+	ctx, cancel := context.WithTimeout(context.Background(), interruptGrace)
+	defer cancel()
+	_ = pp.qp.Drain(ctx) // at worst the cause is less precise
+	for len(wcs) > 0 {
+		for i := range wcs {
+			switch wcs[i].Status {
+			case verbs.StatusOK, verbs.StatusFlushed:
+			case verbs.StatusLocalLength:
+				return fmt.Errorf("the peer's size is larger than our %d bytes; give both ends the same -s (%w)",
+					pp.cfg.Size, wcs[i].Err())
+			default:
+				return wcs[i].Err()
+			}
+		}
+		n, _ := pp.cq.Poll(pp.wcs) // as above
+		wcs = pp.wcs[:n]
+	}
+	if cause := pp.qp.Err(); cause != nil {
+		return cause
+	}
+	return flushed
+}
+
+// takeLeave tells a peer of ours that the close which follows is no accident. If
+// that fails, the peer has gone or will say that we died; our figures stand.
+func (pp *pingPong) takeLeave(ctx context.Context) {
+	if !pp.peer.ours {
+		return
+	}
+	mark := pp.farewell.SGE()
+	mark.Buf = mark.Buf[7:]
+	mark.Buf[0] = 1
+	if _, err := pp.qp.PostSend([]verbs.SendWR{{Op: verbs.OpWrite, SGL: []verbs.SGE{mark}, Remote: pp.peer.Remote}}); err != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*interruptGrace)
+	defer cancel()
+	for {
+		if _, err := pp.cq.Wait(ctx, pp.wcs[:1]); err != nil || pp.wcs[0].Status != verbs.StatusOK || pp.wcs[0].Op == verbs.OpWrite {
+			return
+		}
+	}
+}
+
+// judge says what it means that the exchange stopped with err. It returns nil if
+// the peer just left.
+func (pp *pingPong) judge(err error, elapsed time.Duration, early bool) error {
+	const advice = "check that both ends have the same -s, -t and -n"
+	var terminate *verbs.TerminateError
+	switch {
+	case errors.Is(err, errNoAnswer) && !pp.peer.ours:
+		return fmt.Errorf("%w; %s", err, advice)
+	case errors.As(err, &terminate) && terminate.Remote && !pp.peer.ours:
+		return fmt.Errorf("the peer refused a message; %s (%w)", advice, err)
+	case !errors.Is(err, verbs.ErrDisconnected) && !errors.Is(err, verbs.ErrConnectionLost):
+		return err
+	case pp.peer.ours:
+		var mark [1]byte
+		_ = pp.qp.Peek(pp.farewell, 0, mark[:]) // it copies even though the QP has ended
+		if mark[0] != 0 {
+			return nil
+		}
+		return fmt.Errorf("the peer died after %.1f s (%w)", elapsed.Seconds(), err)
+	case pp.received < int64(pp.cfg.Burst):
+		return fmt.Errorf("the peer died or left before its first burst; %s (%w)", advice, err)
+	case pp.client && early:
+		return fmt.Errorf("the peer died, or its -T is shorter: the connection ended after %.1f s of %g (%w)",
+			elapsed.Seconds(), pp.cfg.Duration.Seconds(), err)
+	}
+	return nil
+}
+
+// payloadWord is the 8 bytes at an offset in one end's nth message. It depends
+// on all three, so stale, shifted or reflected data cannot pass.
+func payloadWord(n int64, fromClient bool, offset int) uint64 {
+	seed := uint64(n) << 1
+	if fromClient {
+		seed |= 1
+	}
+	word := (seed + 1) * 0x9e3779b97f4a7c15
+	word += uint64(offset) * 0xbf58476d1ce4e5b9
+	return word ^ word>>29
+}
+
+func fillPayload(buf []byte, n int64, fromClient bool) {
+	var word [8]byte
+	for i := 0; i < len(buf); i += 8 {
+		binary.LittleEndian.PutUint64(word[:], payloadWord(n, fromClient, i))
+		copy(buf[i:], word[:])
+	}
+}
+
+func checkPayload(buf []byte, n int64, fromClient bool) error {
+	for i := 0; i < len(buf); i += 8 {
+		word := payloadWord(n, fromClient, i)
+		if len(buf)-i >= 8 && binary.LittleEndian.Uint64(buf[i:]) == word {
+			continue
+		}
+		for j, got := range buf[i:min(i+8, len(buf))] {
+			if want := byte(word >> (8 * j)); got != want {
+				return fmt.Errorf("message %d is corrupt: byte %d is %#02x, not %#02x", n, i+j, got, want)
+			}
+		}
+	}
+	return nil
+}
