@@ -3,7 +3,8 @@
 //
 // Run "iwarp help" for its commands. It exits with status 0 on success, 1 when
 // a run fails, 2 for a bad command line, 3 when "iwarp compare" finds a
-// regression, and 130 when it is interrupted with nothing to report.
+// regression and 4 when it is given unlike runs, and 130 when it is interrupted
+// with nothing to report.
 package main
 
 import (

@@ -11,11 +11,12 @@ import (
 
 // The exit statuses. Scripts depend on them.
 const (
-	exitOK          = 0
-	exitFailed      = 1
-	exitUsage       = 2
-	exitRegression  = 3
-	exitInterrupted = 130
+	exitOK           = 0
+	exitFailed       = 1
+	exitUsage        = 2
+	exitRegression   = 3
+	exitIncomparable = 4
+	exitInterrupted  = 130
 )
 
 // An exitError ends the program with a chosen status. If err is nil, nothing is
