@@ -1,0 +1,26 @@
+// Package ibv runs the verbs API on real devices, through libibverbs and
+// librdmacm: iWARP, RoCE and InfiniBand adapters, and Linux siw and rxe.
+//
+// It is empty unless built on Linux with cgo and "-tags ibverbs", which needs
+// the two libraries' headers (Debian: libibverbs-dev and librdmacm-dev).
+// Programs normally reach it through iwarp.Open.
+//
+// # Where devices differ
+//
+// The package keeps its own record of every work request. So on every device a
+// queue slot is free only once its completion has been polled, work that is
+// posted after a failure is flushed, and a QP on an SRQ reports EventQPLastWR.
+// The order and the statuses of completions are the device's own.
+//
+// libibverbs does not show a Terminate. A connection that the peer terminates
+// ends with whatever status or event the device gives, and on siw, which gives
+// neither, with ErrDisconnected. An iWARP device does not say whether the peer
+// rejected a connection without private data or merely hung up: both are a
+// RejectError.
+//
+// The kernel cannot abandon an iWARP handshake. Connect returns when its
+// context ends, but closing that endpoint may wait until the device gives up:
+// 10 s on siw.
+//
+// librdmacm keeps two descriptors for each adapter until the process exits.
+package ibv

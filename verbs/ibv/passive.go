@@ -1,0 +1,213 @@
+//go:build ibverbs
+
+package ibv
+
+// #include "shim.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"syscall"
+
+	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+const defaultBacklog = 128
+
+type listener struct {
+	object
+	cfg      verbs.ListenConfig
+	addr     netip.AddrPort
+	ids      []*C.struct_rdma_cm_id
+	requests *mailbox[*passive]
+}
+
+func (p *provider) Listen(address string, cfg verbs.ListenConfig) (verbs.Listener, error) {
+	l := &listener{cfg: cfg, requests: newMailbox[*passive]()}
+	if cfg.Backlog == 0 {
+		l.cfg.Backlog = defaultBacklog
+	}
+	return result[verbs.Listener]("listen on "+address, l, p.create(&l.object, l, func() error {
+		if cfg.Backlog < 0 {
+			return check.Invalid("Backlog is %d", cfg.Backlog)
+		}
+		if d, ok := cfg.Device.(*device); cfg.Device != nil && (!ok || d.p != p) {
+			return check.Invalid("Device belongs to another provider")
+		}
+		addrs, port, err := lookup(context.Background(), address)
+		if err != nil {
+			return err
+		}
+		return withPort(port, func(port uint16) error { return l.listen(addrs, port) })
+	}))
+}
+
+// listen uses the first of addrs that has a device, or with none, every address.
+func (l *listener) listen(addrs []netip.Addr, port uint16) (err error) {
+	for _, addr := range addrs {
+		l.addr = netip.AddrPortFrom(addr, port)
+		if err = diagnoseAddress(addr, l.bind(l.addr)); err == nil {
+			break
+		}
+	}
+	if len(addrs) > 0 {
+		return err
+	}
+	// siw cannot match an IPv4 peer to an IPv6 listener, so each version has its own.
+	l.addr = netip.AddrPortFrom(netip.IPv4Unspecified(), port)
+	if err := l.bind(l.addr); err != nil {
+		return err
+	}
+	// Any other failure means a host or device without IPv6.
+	if err := l.bind(netip.AddrPortFrom(netip.IPv6Unspecified(), port)); errors.Is(err, syscall.EADDRINUSE) {
+		l.unbind()
+		return err
+	}
+	return nil
+}
+
+func (l *listener) bind(addr netip.AddrPort) error {
+	sa, err := toSockaddr(addr)
+	if err != nil {
+		return err
+	}
+	id, err := l.p.cm.createID(l.handle)
+	if err != nil {
+		return err
+	}
+	err = setOption(id, C.RDMA_OPTION_ID_AFONLY, C.int(1))
+	if err == nil && l.cfg.TOS != 0 {
+		err = setOption(id, C.RDMA_OPTION_ID_TOS, l.cfg.TOS)
+	}
+	if err == nil {
+		rc, errno := C.rdma_bind_addr(id, sa)
+		err = code("rdma_bind_addr", rc, errno)
+	}
+	if err == nil {
+		rc, errno := C.rdma_listen(id, C.int(min(l.cfg.Backlog, 1<<16)))
+		err = code("rdma_listen", rc, errno)
+	}
+	if err != nil {
+		l.p.cm.destroyID(id)
+		return err
+	}
+	l.ids = append(l.ids, id)
+	return nil
+}
+
+func (l *listener) unbind() {
+	for _, id := range l.ids {
+		l.p.cm.destroyID(id)
+	}
+	l.ids = nil
+}
+
+func (l *listener) handle(ev cmEvent) {
+	if ev.kind == C.RDMA_CM_EVENT_DEVICE_REMOVAL {
+		l.p.tasks.Go(func() { l.Close() })
+	}
+	if ev.kind != C.RDMA_CM_EVENT_CONNECT_REQUEST {
+		return
+	}
+	e := &passive{peer: ev.peer()}
+	e.id, e.phase, e.done, e.local, e.remote = ev.id, requested, make(chan struct{}), ev.local, ev.remote
+	err := l.p.create(&e.object, &e.endpoint, func() (err error) {
+		if e.dev, err = l.p.deviceOf(ev.id); err != nil {
+			return err
+		}
+		if l.cfg.Device != nil && l.cfg.Device != verbs.Device(e.dev) {
+			return errNoDevice
+		}
+		l.p.cm.adopt(ev.id, e.handle)
+		return nil
+	})
+	if err != nil {
+		l.p.cm.refuse(ev.id)
+	} else if !l.requests.put(e, l.cfg.Backlog) {
+		e.Close()
+	}
+}
+
+func (l *listener) Addr() netip.AddrPort { return l.addr }
+
+func (l *listener) Next(ctx context.Context) (verbs.PassiveEndpoint, error) {
+	for {
+		e, err := l.requests.next(ctx)
+		if err != nil || e.Err() == nil {
+			return result[verbs.PassiveEndpoint]("next request", e, err)
+		}
+		e.Close() // its peer has given up
+	}
+}
+
+func (l *listener) Close() error {
+	return l.release("listener", func() error {
+		for _, e := range l.requests.close() {
+			e.Close()
+		}
+		l.unbind()
+		return nil
+	})
+}
+
+type passive struct {
+	endpoint
+	peer verbs.Peer
+}
+
+func (e *passive) Peer() verbs.Peer { return e.peer }
+
+func (e *passive) Accept(params verbs.ConnParams) error {
+	if err := e.accept(params); err != nil {
+		return fmt.Errorf("accept %v: %w", e.remote, err)
+	}
+	return nil
+}
+
+func (e *passive) accept(params verbs.ConnParams) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := e.expectQP(); err != nil {
+		return err
+	}
+	peer := e.peer
+	// That is also how an iWARP device reports MPA revision 1, which has no depths.
+	if e.dev.attr.Transport == verbs.IWARP && peer.IRD == 0 && peer.ORD == 0 {
+		peer.IRD, peer.ORD = verbs.None, verbs.None
+	}
+	if err := check.Accept(&e.dev.attr, &params, peer); err != nil {
+		return err
+	}
+	if peer.IRD != verbs.None {
+		params.ORD = min(params.ORD, peer.IRD)
+	}
+	if err := e.establish(params, true); err != nil {
+		// Not wrapped: an EINVAL would claim that the endpoint is still usable.
+		err = fmt.Errorf("%w: %s", verbs.ErrConnectionLost, err.Error())
+		e.endLocked(err)
+		return err
+	}
+	e.up(params.IRD, params.ORD)
+	return nil
+}
+
+func (e *passive) Reject(data []byte) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	err := e.expect()
+	if err == nil {
+		err = check.PrivateData(data, e.dev.attr.Limits.MaxRejectData)
+	}
+	if err == nil {
+		err = e.reject(data)
+		e.endLocked(verbs.ErrDisconnected)
+	}
+	if err != nil {
+		return fmt.Errorf("reject %v: %w", e.remote, err)
+	}
+	return nil
+}
