@@ -90,10 +90,10 @@ func parseReport(object []byte) (*Report, error) {
 		}
 		return nil, fmt.Errorf("not an iwarp result: %w", err)
 	}
-	if report.Test == "" || report.Backend == "" || top["results"] == nil {
+	rows, isList := top["results"].([]any)
+	if report.Test == "" || report.Backend == "" || !isList || len(rows) != len(report.Results) {
 		return nil, errors.New(`not an iwarp result: it needs "test", "backend" and "results"`)
 	}
-	rows, _ := top["results"].([]any)
 	for i, row := range rows {
 		if err := checkRow(row, &report.Results[i]); err != nil {
 			return nil, fmt.Errorf("result %d: %w", i+1, err)

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const resultFixture = "../../bench/testdata/schema1.json"
+
+func fileText(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(data)
+}
+
+// editedResult saves the fixture with one change, as new.json.
+func editedResult(t *testing.T, old, replacement string) string {
+	t.Helper()
+	text, path := fileText(t, resultFixture), filepath.Join(t.TempDir(), "new.json")
+	require.Contains(t, text, old)
+	require.NoError(t, os.WriteFile(path, []byte(strings.Replace(text, old, replacement, 1)), 0o600))
+	return path
+}
+
+func TestCompareStatuses(t *testing.T) {
+	compare := func(path string) outcome {
+		return runCLI(t, "compare", resultFixture, path, "--max", "p99=+10%", "--max", "p999=20us")
+	}
+	assert.Regexp(t, `p99 +10.00 +11.00 +us +\+10.0%  ok \[\+10%\]`, compare(editedResult(t, `"p99": 10`, `"p99": 11`)).ok(t))
+
+	slower := compare(editedResult(t, `"p999": 15`, `"p999": 21`))
+	slower.fails(t, exitRegression, "regression in p999 at size 64")
+	assert.Contains(t, slower.stdout, "REGRESSION [20us]")
+
+	compare(editedResult(t, `"role"`, `"error": "the peer\u001b died", "role"`)).fails(t, exitFailed, `new.json: the run failed: the peer\x1b died`)
+	compare(editedResult(t, `"role"`, `"interrupted": true, "role"`)).fails(t, exitFailed, "new.json", "interrupted")
+	compare(editedResult(t, `"results": [`, `"results": [], "other": [`)).fails(t, exitFailed, "new.json", "measured nothing")
+	compare(editedResult(t, "]\n}", "")).fails(t, exitFailed, "new.json", "truncated")
+	compare(editedResult(t, "", fileText(t, resultFixture))).fails(t, exitFailed, "new.json", "2 runs")
+	compare("missing.json").fails(t, exitFailed, "missing.json")
+	compare(editedResult(t, `"emul"`, `"ibv"`)).fails(t, exitIncomparable, "backend")
+	compare(editedResult(t, `"poll": true`, `"poll": false`)).fails(t, exitIncomparable, "poll")
+
+	runCLI(t, "compare", resultFixture).fails(t, exitUsage)
+	runCLI(t, "compare", resultFixture, resultFixture, "--max", "p99=10%").fails(t, exitUsage, "--max", "+10%")
+}
+
+func TestReportFormats(t *testing.T) {
+	dir, other := t.TempDir(), editedResult(t, `"emul"`, `"ibv"`)
+	for name, want := range map[string]string{"r.html": "<!DOCTYPE html>", "r.SVG": "<?xml", "r.csv": "test,backend,"} {
+		path := filepath.Join(dir, name)
+		runCLI(t, "report", resultFixture, other, "-o", path).ok(t)
+		text := fileText(t, path)
+		assert.True(t, strings.HasPrefix(text, want), name)
+		assert.Regexp(t, `(?s)emul.*ibv`, text)
+	}
+	runCLI(t, "report", other, "-o", other).fails(t, exitUsage, ".html")
+	runCLI(t, "report", other, "-o", filepath.Join(dir, "r.svg"), "--chart", "pie").fails(t, exitUsage, "percentiles")
+	runCLI(t, "report", other, "-o", filepath.Join(dir, "no", "r.html")).fails(t, exitFailed, "cannot write", "r.html")
+}
+
+func TestOnlyACompleteOutputReplacesTheOld(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "r.html")
+	require.NoError(t, os.WriteFile(path, []byte("old"), 0o600))
+	runCLI(t, "report", resultFixture, editedResult(t, "]\n}", ""), "-o", path).fails(t, exitFailed, "new.json", "truncated")
+	require.Error(t, replaceFile(path, func(w io.Writer) error {
+		_, err := io.WriteString(w, "half")
+		return errors.Join(err, io.ErrShortWrite)
+	}))
+	assert.Equal(t, "old", fileText(t, path))
+
+	runCLI(t, "report", resultFixture, "-o", path).ok(t)
+	assert.True(t, strings.HasSuffix(fileText(t, path), "</html>\n"))
+	left, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	assert.Len(t, left, 1)
+}
