@@ -125,18 +125,23 @@ func PlaceAt(b []byte) Place {
 	return Place{binary.BigEndian.Uint32(b), binary.BigEndian.Uint64(b[4:])}
 }
 
+// Advance adds n to a segment's TO or MO, in place.
+func Advance(segment []byte, n int) []byte {
+	if HeaderLen(segment) == EchoTagged {
+		binary.BigEndian.PutUint64(segment[6:], binary.BigEndian.Uint64(segment[6:])+uint64(n))
+	} else {
+		binary.BigEndian.PutUint32(segment[14:], binary.BigEndian.Uint32(segment[14:])+uint32(n))
+	}
+	return segment
+}
+
 // Split cuts a message of one segment into segments of at most size bytes of
 // payload.
 func Split(message []byte, size int) [][]byte {
 	n := HeaderLen(message)
 	var segments [][]byte
 	for done, rest := 0, message[n:]; ; done, rest = done+size, rest[size:] {
-		segment := pack(message[:n], rest[:min(size, len(rest))])
-		if n == EchoTagged {
-			binary.BigEndian.PutUint64(segment[6:], PlaceAt(message[2:]).Add(done).TO)
-		} else {
-			binary.BigEndian.PutUint32(segment[14:], uint32(done))
-		}
+		segment := Advance(pack(message[:n], rest[:min(size, len(rest))]), done)
 		if len(rest) <= size {
 			return append(segments, segment)
 		}
@@ -161,4 +166,21 @@ func MaskedSwap(old, swap, swapMask, compare, compareMask uint64) uint64 {
 		return old
 	}
 	return old ^ (old^swap)&swapMask
+}
+
+// Script packs segments of under 256 bytes into one input for a fuzz target.
+func Script(segments ...[]byte) (script []byte) {
+	for _, segment := range segments {
+		script = pack(script, byte(len(segment)), segment)
+	}
+	return script
+}
+
+// Segments is the reverse of Script, for any input. The segments are copies.
+func Segments(script []byte) (segments [][]byte) {
+	for len(script) > 0 {
+		end := min(1+int(script[0]), len(script))
+		segments, script = append(segments, bytes.Clone(script[1:end])), script[end:]
+	}
+	return segments
 }
