@@ -2,6 +2,7 @@ package wiretest
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -63,7 +64,7 @@ func streams(tb testing.TB, path string) (sent [2][]byte) {
 	var initiator layers.TCPPort
 	for {
 		data, _, err := r.ReadPacketData()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return sent
 		}
 		require.NoError(tb, err)
