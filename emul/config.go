@@ -59,6 +59,9 @@ type Config struct {
 	// RecvWait, if not zero, lets a Send wait this long for its receive to be
 	// posted. No adapter does.
 	RecvWait time.Duration
+	// RefusedWait, if not zero, lets a Connect keep trying this long while nobody
+	// listens.
+	RefusedWait time.Duration
 	// Spin is how many empty polls CQ.Wait makes before it parks. Zero means
 	// a default, and verbs.None none.
 	Spin int

@@ -24,6 +24,9 @@ type Hooks struct {
 	// program left that to Provider.Close.
 	Closed func(object any, byProvider bool)
 
+	// Posting is called as QP.PostSend starts, with no lock held. Alone among the
+	// hooks, it may call Fail.
+	Posting func(qp verbs.QP, wrs []verbs.SendWR)
 	// PostSend and PostRecv are called on the caller's goroutine for each valid
 	// request that its queue has room for. An error refuses the request, so a hook
 	// that tracks requests goes after any that refuses them. The queue of a
@@ -35,6 +38,13 @@ type Hooks struct {
 	// completion can be polled. Returning another status in place of StatusOK
 	// fails the request and its QP.
 	Retire func(r Retired) verbs.Status
+	// Polled is called for each completion as Poll or Wait hands it out.
+	Polled func(r Retired)
+	// Observed is called when the program may learn without a completion that
+	// work has finished: in each Peek, and once the QP has ended and flushed.
+	Observed func(qp verbs.QP)
+	// Placing is called before a peer's message changes the program's memory b.
+	Placing func(b []byte)
 
 	// Hazard reports something that a peer or the program did, which some
 	// devices forgive and others punish.

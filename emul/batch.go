@@ -1,0 +1,137 @@
+package emul
+
+import (
+	"sync"
+
+	"github.com/goiwarp/iwarp/internal/sock"
+	"github.com/goiwarp/iwarp/mpa"
+)
+
+const (
+	// batchBytes is four of the largest FPDUs, which stay in the cache between
+	// their CRC and their copy into the socket.
+	batchBytes = 250_000
+	// maxParts bounds a batch's buffers and its segments, well within IOV_MAX.
+	maxParts = 256
+	// maxSpare is how many idle buffers of each kind a provider keeps.
+	maxSpare = 32
+)
+
+// A freeList lends buffers, so that idle QPs hold none. Unlike a sync.Pool it
+// never drops one that is in steady use.
+type freeList[T any] struct {
+	mu    sync.Mutex
+	spare []*T
+}
+
+func (f *freeList[T]) get() *T {
+	f.mu.Lock()
+	n := len(f.spare)
+	if n == 0 {
+		f.mu.Unlock()
+		return new(T)
+	}
+	v := f.spare[n-1]
+	f.spare[n-1], f.spare = nil, f.spare[:n-1]
+	f.mu.Unlock()
+	return v
+}
+
+func (f *freeList[T]) put(v *T) {
+	f.mu.Lock()
+	if len(f.spare) < maxSpare {
+		f.spare = append(f.spare, v)
+	}
+	f.mu.Unlock()
+}
+
+// A batch is FPDUs on their way to one system call. Headers, trailers and small
+// payloads are staged in it; large payloads stay in their regions.
+type batch struct {
+	stage []byte // never moves
+	mark  int    // stage[mark:] is not in parts yet
+	size  int    // bytes not yet written
+	fill  int    // bytes in the last TCP segment, which is not in records yet
+
+	sealed              bool
+	parts, allParts     [][]byte // what is left to write, and the whole
+	records, allRecords []int    // the lengths of the TCP segments, likewise
+
+	held   pins // the regions that parts point into
+	lifted bool // held is let go while the socket is full
+	stale  bool // a window among them has been unbound
+
+	fpdu   [][]byte // scratch: the parts of one FPDU
+	vector sock.Vector
+}
+
+func (b *batch) reset() {
+	if b.stage == nil {
+		b.stage = make([]byte, 0, batchBytes+mpa.MaxFPDU)
+	}
+	b.stage, b.allParts, b.allRecords = b.stage[:0], b.allParts[:0], b.allRecords[:0]
+	b.mark, b.size, b.fill, b.sealed, b.lifted, b.stale = 0, 0, 0, false, false, false
+}
+
+func (b *batch) full() bool {
+	return b.size >= batchBytes || len(b.allParts) >= maxParts || len(b.allRecords) >= maxParts
+}
+
+// flushStage makes a part of what has been staged since the last.
+func (b *batch) flushStage() {
+	if b.mark < len(b.stage) {
+		b.allParts = append(b.allParts, b.stage[b.mark:])
+		b.mark = len(b.stage)
+	}
+}
+
+// cut ends a TCP segment.
+func (b *batch) cut() {
+	if b.fill > 0 {
+		b.allRecords = append(b.allRecords, b.fill)
+		b.fill = 0
+	}
+}
+
+// seal readies the batch for writing.
+func (b *batch) seal() {
+	b.flushStage()
+	b.cut()
+	b.parts, b.records, b.sealed = b.allParts, b.allRecords, true
+}
+
+// consume drops n bytes that have been written, and shows them to the taps.
+func (b *batch) consume(n int, taps *taps) {
+	b.size -= n
+	if b.size == 0 && taps == nil {
+		return
+	}
+	for left := n; left > 0; {
+		k := min(left, len(b.parts[0]))
+		taps.sent(b.parts[0][:k])
+		if b.parts[0], left = b.parts[0][k:], left-k; len(b.parts[0]) == 0 {
+			b.parts = b.parts[1:]
+		}
+	}
+	for left := n; left > 0; {
+		k := min(left, b.records[0])
+		if b.records[0], left = b.records[0]-k, left-k; b.records[0] == 0 {
+			b.records = b.records[1:]
+		}
+	}
+}
+
+// lift lets go of the regions, so that closing one never waits for the peer.
+func (b *batch) lift() {
+	b.held.lift()
+	b.lifted = true
+}
+
+// renew undoes lift, unless a region or window has gone meanwhile.
+func (b *batch) renew() bool {
+	if b.lifted && (b.stale || !b.held.renew()) {
+		return false
+	}
+	b.lifted = false
+	return true
+}

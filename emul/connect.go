@@ -1,0 +1,228 @@
+package emul
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/mpa"
+	"github.com/goiwarp/iwarp/rdmap"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// redialPause spaces the attempts of Config.RefusedWait.
+const redialPause = 2 * time.Millisecond
+
+type active struct {
+	endpoint
+	cfg verbs.ResolveConfig
+}
+
+// Resolve finds the local address, and so the device, for a peer's "host:port".
+func (p *Provider) Resolve(ctx context.Context, address string, cfg verbs.ResolveConfig) (verbs.ActiveEndpoint, error) {
+	e, err := p.resolve(ctx, address, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("resolve %q: %w", address, err)
+	}
+	return e, nil
+}
+
+func (p *Provider) resolve(ctx context.Context, address string, cfg verbs.ResolveConfig) (*active, error) {
+	if err := context.Cause(ctx); err != nil {
+		return nil, err
+	}
+	want, err := p.ownDevice(cfg.Device)
+	if err != nil {
+		return nil, err
+	}
+	source := cfg.Source.Addr().Unmap()
+	cfg.Source = netip.AddrPortFrom(source, cfg.Source.Port())
+	remote, err := lookUp(ctx, address, source)
+	switch addr := remote.Addr(); {
+	case err != nil:
+		return nil, err
+	case remote.Port() == 0:
+		return nil, check.Invalid("cannot connect to port 0")
+	case source.Is6() && (!addr.IsValid() || addr.IsUnspecified()):
+		remote = netip.AddrPortFrom(netip.IPv6Loopback(), remote.Port())
+	case !addr.IsValid() || addr.IsUnspecified(): // this host, as for net.Dial
+		remote = netip.AddrPortFrom(loopback4, remote.Port())
+	}
+	local, err := p.route(source, remote)
+	if err != nil {
+		return nil, err
+	}
+	d := p.deviceFor(local)
+	switch {
+	case d == nil:
+		return nil, fmt.Errorf("%w: no device has the local address %v", syscall.ENODEV, local)
+	case want != nil && want != d:
+		return nil, check.Invalid("the route from %v uses device %s, not %s; set Source", local, d.attr.Name, want.attr.Name)
+	}
+	e := &active{cfg: cfg}
+	e.init(d, netip.AddrPortFrom(local, cfg.Source.Port()), remote)
+	return e, d.adopt(&e.object, "endpoint", e)
+}
+
+func (e *active) Connect(ctx context.Context, params verbs.ConnParams) (verbs.Peer, error) {
+	var offer mpa.Offer
+	q, err := e.claim(func() error {
+		if err := check.Connect(&e.dev.attr, &params); err != nil {
+			return err
+		}
+		offer = e.p.cfg.offer(params, true)
+		return fits(offer.Request(params.PrivateData))
+	})
+	if err != nil {
+		return verbs.Peer{}, fmt.Errorf("connect to %v: %w", e.remote, err)
+	}
+	peer, err := e.connect(ctx, q, offer, params.PrivateData)
+	if err == nil {
+		return peer, nil
+	}
+	switch {
+	case e.closed.Load() || q.closed.Load():
+		err = fmt.Errorf("the endpoint is %w", verbs.ErrClosed)
+	case e.life.Err() != nil:
+		err = context.Cause(e.life)
+	}
+	err = fmt.Errorf("connect to %v: %w", e.remote, err)
+	q.log(slog.LevelWarn, "connect failed", "err", err)
+	e.finish(err)
+	return verbs.Peer{}, err
+}
+
+// fits refuses private data that leaves no room for the enhanced word.
+func fits(f mpa.Frame) error {
+	if _, err := f.Append(nil); err != nil {
+		return check.Invalid("%v", err)
+	}
+	return nil
+}
+
+// errHungUp is a peer that closed without a byte of Reply.
+var errHungUp = fmt.Errorf("%w: the peer hung up on the MPA Request, so it may not speak iWARP (%w)", verbs.ErrProtocol, syscall.ECONNRESET)
+
+func (e *active) connect(ctx context.Context, q *qp, offer mpa.Offer, privateData []byte) (verbs.Peer, error) {
+	cfg := &e.p.cfg
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.life, cancel)()
+
+	t, reply, err := e.ask(ctx, &offer, privateData)
+	// RFC 6581 §10: that is how a responder of revision 1 refuses revision 2.
+	if errors.Is(err, errHungUp) && offer.Revision == 2 && !cfg.NoRedial {
+		offer.Revision = 1
+		if t, reply, err = e.ask(ctx, &offer, privateData); errors.Is(err, syscall.ECONNREFUSED) {
+			err = errHungUp
+		}
+	}
+	if err != nil {
+		return verbs.Peer{}, err
+	}
+	if reply.Reject {
+		t.close(false)
+		return verbs.Peer{}, &verbs.RejectError{Peer: peerOf(&reply)}
+	}
+	terms, err := offer.Conclude(&reply)
+	if _, ok := errors.AsType[mpa.Error](err); ok {
+		e.terminate(q, t, setupTerminate(terms, err))
+		return verbs.Peer{}, fmt.Errorf("%w: %w", verbs.ErrProtocol, terminateError(rdmap.CauseOf(err), err.Error(), false))
+	}
+	if err == nil && reply.Markers && cfg.Profile.RefuseMarkers {
+		err = errors.New("the peer asks for markers, which this device does not send")
+	}
+	if err != nil {
+		err = fmt.Errorf("%w: %w", verbs.ErrProtocol, err)
+	} else {
+		err = t.reserve(cfg)
+	}
+	if err != nil {
+		t.close(false)
+		return verbs.Peer{}, err
+	}
+	return peerOf(&reply), e.establish(q, t, terms)
+}
+
+// terminate closes a transport with a last FPDU, without waiting for the peer.
+func (e *active) terminate(q *qp, t *transport, fpdu []byte) {
+	q.lock() // while the QP stands, the provider is not yet waiting for its workers
+	defer q.unlock()
+	if q.ended {
+		t.close(false)
+		return
+	}
+	e.p.workers.Go(func() {
+		defer e.p.limitLinger(t.conn)()
+		t.part(fpdu, func() { drain(t.conn, t.taps) })
+	})
+}
+
+// ask opens a connection, sends a Request and reads the Reply.
+func (e *active) ask(ctx context.Context, offer *mpa.Offer, privateData []byte) (*transport, mpa.Frame, error) {
+	limit := e.p.cfg.HandshakeTimeout
+	conn, err := e.dial(ctx)
+	if err != nil {
+		return nil, mpa.Frame{}, err
+	}
+	t, err := e.p.newTransport(conn, e.cfg.TOS, true)
+	if err != nil {
+		return nil, mpa.Frame{}, err
+	}
+	_ = conn.SetDeadline(time.Now().Add(limit)) // the write will find any fault
+	stop := context.AfterFunc(ctx, func() { interrupt(conn) })
+	request := offer.Request(privateData)
+	var reply mpa.Frame
+	var got bool
+	if err = t.writeFrame(&request); err == nil {
+		reply, got, err = t.readFrame()
+	}
+	switch {
+	case !stop():
+		err = context.Cause(ctx)
+	case err == nil:
+		return t, reply, nil
+	case errors.Is(err, mpa.ErrFrame):
+		err = fmt.Errorf("%w: the peer does not speak iWARP: %w", verbs.ErrProtocol, err)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		err = fmt.Errorf("%w: no MPA Reply came within %v, so the peer may not speak iWARP (%w)", verbs.ErrProtocol, limit, syscall.ETIMEDOUT)
+	case got:
+		err = fmt.Errorf("%w: the peer hung up within its MPA Reply (%w)", verbs.ErrProtocol, syscall.ECONNRESET)
+	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, io.ErrClosedPipe):
+		err = errHungUp
+	}
+	t.close(false)
+	return nil, mpa.Frame{}, err
+}
+
+func (e *active) dial(ctx context.Context) (net.Conn, error) {
+	cfg := &e.p.cfg
+	for start := time.Now(); ; time.Sleep(redialPause) {
+		attempt, cancel := context.WithTimeout(ctx, cfg.HandshakeTimeout)
+		conn, err := e.p.network.Dial(attempt, e.cfg.Source, e.remote)
+		cancel()
+		switch {
+		case err == nil:
+			return conn, nil
+		case ctx.Err() != nil:
+			return nil, context.Cause(ctx)
+		case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded):
+			if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+				return nil, context.DeadlineExceeded // the socket's timer beat the context's
+			}
+			return nil, fmt.Errorf("the host did not answer within %v: %w", cfg.HandshakeTimeout, syscall.ETIMEDOUT)
+		case !errors.Is(err, syscall.ECONNREFUSED):
+			return nil, err
+		case time.Since(start) >= cfg.RefusedWait:
+			return nil, fmt.Errorf("nobody is listening: %w", syscall.ECONNREFUSED)
+		}
+	}
+}

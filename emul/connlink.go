@@ -1,0 +1,196 @@
+package emul
+
+import (
+	"net"
+	"time"
+
+	"github.com/goiwarp/iwarp/internal/sock"
+)
+
+const (
+	// idleReadBytes is the buffer in which a quiet connection waits.
+	idleReadBytes = 2 << 10
+	// ethernetMSS stands in where a system does not tell its own.
+	ethernetMSS = 1460
+	// brokenWait bounds the wait for a read to explain a failed write.
+	brokenWait = time.Second
+)
+
+// A connLink is any net.Conn. Its calls block, so a goroutine reads and handles
+// what arrives, and another writes what cannot be written at once.
+type connLink struct {
+	q    *qp
+	t    *transport
+	try  func([]byte) (int, error) // a write that never blocks, or nil
+	idle [idleReadBytes]byte
+
+	out     chan []byte   // to the writer; closed at the end
+	resumed chan struct{} // has a token when a stalled reader should look
+	read    chan struct{} // closed when the reader has finished
+
+	// Under the QP's lock.
+	busy    bool // the writer has the batch
+	inBurst bool
+	tail    []byte
+	how     closure
+	stop    func() bool
+}
+
+func newConnLink(q *qp, t *transport) *connLink {
+	return &connLink{
+		q: q, t: t, try: sock.TryWriter(t.conn),
+		out: make(chan []byte, 1), resumed: make(chan struct{}, 1), read: make(chan struct{}),
+	}
+}
+
+func (l *connLink) start() {
+	l.q.p.workers.Go(l.reader)
+	l.q.p.workers.Go(l.writer)
+}
+
+func (l *connLink) mss() int {
+	if l.q.p.cfg.Network != nil {
+		return 0
+	}
+	if mss := sock.MSS(l.t.conn); mss > 0 || l.t.remote.Addr().IsLoopback() {
+		return mss
+	}
+	return ethernetMSS
+}
+
+func (l *connLink) writing() bool { return l.busy }
+func (l *connLink) peek()         {}
+
+func (l *connLink) write(b *batch) bool {
+	q := l.q
+	// In a burst, the posts that come while the writer works share its next call.
+	if l.try != nil && !l.inBurst {
+		n, err := l.try(b.parts[0])
+		if l.wrote(n, err, l.t.taps); q.tx.batch == nil || q.ended || err != nil {
+			return true
+		}
+	}
+	l.t.taps.sent(b.parts[0])
+	l.busy = true
+	l.out <- b.parts[0] // all is staged, and the writer has taken the last
+	return false
+}
+
+func (l *connLink) wrote(n int, err error, taps *taps) {
+	if err != nil {
+		_ = l.t.conn.SetReadDeadline(time.Now().Add(brokenWait)) // a closed conn fails reads anyway
+	}
+	l.q.wrote(n, sock.Errno(err), taps)
+}
+
+func (l *connLink) posted(burst bool) {
+	l.inBurst = burst
+	l.q.transmit()
+	l.inBurst = false
+	l.q.p.naps.stir()
+}
+
+// update has the writer go on where a caller's turn has ended.
+func (l *connLink) update() {
+	if l.q.tx.more && !l.busy {
+		l.busy = true
+		l.out <- nil
+	}
+}
+
+func (l *connLink) resume() { signal(l.resumed) }
+
+func (l *connLink) writer() {
+	q := l.q
+	for buf := range l.out {
+		var n int
+		var err error
+		if buf != nil {
+			n, err = l.t.conn.Write(buf)
+		}
+		q.lock()
+		if l.busy = false; !q.ended {
+			if buf != nil {
+				l.wrote(n, err, nil)
+			}
+			q.transmit()
+		}
+		q.unlock()
+		q.p.naps.stir()
+	}
+	defer l.stop()
+	if l.how == closeGently {
+		l.t.part(l.tail, func() { <-l.read })
+	} else {
+		l.t.close(l.how == closeReset)
+	}
+}
+
+func (l *connLink) reader() {
+	defer close(l.read)
+	q := l.q
+	more := false // the last read filled its buffer
+	q.lock()
+	for !q.ended {
+		if q.rx.stalled != nil {
+			q.unlock()
+			<-l.resumed
+			q.lock()
+			q.digest()
+		} else {
+			more = l.readOnce(more)
+		}
+		if !q.ended && q.due() {
+			q.transmit()
+		}
+		q.p.naps.stir()
+	}
+	q.trim()
+	q.unlock()
+	if l.how == closeGently {
+		drain(l.t.conn, l.t.taps)
+	}
+}
+
+// readOnce lets go of the QP's lock while it waits.
+func (l *connLink) readOnce(more bool) bool {
+	q := l.q
+	space := l.idle[:]
+	if r := &q.rx; more || r.from < r.to {
+		space = q.space()
+	} else {
+		q.trim()
+		r.buf, r.from, r.to = space, 0, 0
+	}
+	q.unlock()
+	n, err := l.t.conn.Read(space)
+	q.lock()
+	if q.ended {
+		l.t.taps.received(space[:n])
+		return false
+	}
+	if n > 0 {
+		q.ingest(n, l.t.taps)
+	}
+	// A stalled segment gets its time; the error will come again.
+	if err != nil && !q.ended && q.rx.stalled == nil {
+		q.hungUp(err, l.t.taps)
+	}
+	return n >= idleReadBytes
+}
+
+func (l *connLink) close(tail []byte, how closure) {
+	l.tail, l.how = tail, how
+	if how == closeGently {
+		l.stop = l.q.p.limitLinger(l.t.conn)
+	} else {
+		l.stop = func() bool { return false }
+		interrupt(l.t.conn)
+	}
+	close(l.out)
+	signal(l.resumed)
+	l.q.p.naps.stir()
+}
+
+// interrupt fails a conn's blocked and future calls.
+func interrupt(c net.Conn) { _ = c.SetDeadline(time.Unix(1, 0)) } // a closed conn fails them anyway

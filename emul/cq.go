@@ -1,0 +1,245 @@
+package emul
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/internal/ring"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// cqReserve is the most entries that a CQ gets before it needs them.
+const cqReserve = 4096
+
+type cq struct {
+	member
+	depth   int
+	channel *channel
+	poller  poller
+
+	ready    atomic.Bool   // there is an entry or an error to take
+	sleepers atomic.Int32  // parked Waits, and one more while armed
+	wake     chan struct{} // has a token when a parked Wait should look
+
+	mu      sync.Mutex
+	entries ring.Queue[cqe]
+	err     error
+	armed   bool
+	armedTo verbs.Notify
+}
+
+// A cqe is a completion, and the queue slots that polling it frees.
+type cqe struct {
+	verbs.Completion
+	freed *atomic.Uint64
+	slots uint32
+	recv  bool
+	seq   uint64
+}
+
+func (e *cqe) retired() Retired { return Retired{QP: e.QP, Recv: e.recv, Seq: e.seq, Status: e.Status} }
+
+func (d *device) CreateCQ(cfg verbs.CQConfig) (verbs.CQ, error) {
+	c := &cq{member: member{dev: d}, wake: make(chan struct{}, 1)}
+	var parents []*object
+	err := check.CQ(&d.attr, &cfg)
+	if err == nil && cfg.Channel != nil {
+		if c.channel, err = own[*channel](d, "Channel", cfg.Channel); err == nil {
+			parents = append(parents, &c.channel.object)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("create CQ: %w", err)
+	}
+	c.depth = cfg.Depth
+	c.entries.Reserve(min(c.depth, cqReserve))
+	if err := d.adopt(&c.object, "CQ", c, parents...); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *cq) Depth() int { return c.depth }
+
+// push adds a completion. The caller holds the lock of its QP.
+func (c *cq) push(e *cqe, solicited bool) {
+	c.mu.Lock()
+	if c.err != nil || c.entries.Len() == c.depth {
+		e.freed.Add(uint64(e.slots))
+		if c.err == nil {
+			err := c.overrun(fmt.Errorf("%w: more than its depth of %d completions went unpolled", verbs.ErrOverrun, c.depth))
+			c.p.workers.Go(func() { c.failQPs(err) })
+		}
+		c.mu.Unlock()
+		return
+	}
+	*c.entries.Push() = *e
+	if c.entries.Len() == 1 {
+		c.ready.Store(true)
+	}
+	if c.sleepers.Load() > 0 {
+		c.notify(solicited || e.Status != verbs.StatusOK)
+	}
+	c.mu.Unlock()
+}
+
+func (c *cq) notify(urgent bool) {
+	switch {
+	case c.channel == nil:
+		signal(c.wake)
+	case c.armed && (urgent || c.armedTo == verbs.NotifyAll):
+		c.armed = false
+		c.sleepers.Add(-1)
+		c.channel.fire(c)
+	}
+}
+
+// wreck makes the CQ unusable. Its lock is held.
+func (c *cq) wreck(err error) {
+	c.err = err
+	for ; c.entries.Len() > 0; c.entries.Pop() {
+		e := c.entries.At(0)
+		e.freed.Add(uint64(e.slots))
+	}
+	c.ready.Store(true)
+	signal(c.wake)
+}
+
+// overrun is wreck with an event. It returns err, or nil if the CQ had failed before.
+func (c *cq) overrun(err error) error {
+	if c.err != nil {
+		return nil
+	}
+	c.wreck(err)
+	c.dev.raise(verbs.Event{Type: verbs.EventCQError, CQ: c, Err: err}, &c.object)
+	c.notify(true)
+	return err
+}
+
+func (c *cq) failQPs(err error) {
+	for _, q := range c.dev.liveQPs() {
+		if q.sendCQ == c || q.recvCQ == c {
+			q.fail(err)
+		}
+	}
+}
+
+func (c *cq) failure() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+func (c *cq) release(bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.wreck(fmt.Errorf("the CQ is %w", verbs.ErrClosed))
+}
+
+// take moves what is there to wcs.
+func (c *cq) take(wcs []verbs.Completion) (int, error) {
+	if !c.ready.Load() {
+		return 0, nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n, hooks := min(len(wcs), c.entries.Len()), c.p.cfg.Hooks
+	for i := range n {
+		e := c.entries.At(0)
+		wcs[i] = e.Completion
+		for h := range hooks {
+			if polled := hooks[h].Polled; polled != nil {
+				polled(e.retired())
+			}
+		}
+		if e.slots > 0 {
+			e.freed.Add(uint64(e.slots))
+		}
+		c.entries.Pop()
+	}
+	if c.err == nil && c.entries.Len() == 0 {
+		c.ready.Store(false)
+	} else if c.channel == nil && c.sleepers.Load() > 0 {
+		signal(c.wake) // for the next waiter
+	}
+	if c.err != nil {
+		return 0, fmt.Errorf("poll: %w", c.err)
+	}
+	return n, nil
+}
+
+func (c *cq) Poll(wcs []verbs.Completion) (int, error) {
+	c.poller.polls.Add(1)
+	if !c.ready.Load() {
+		seen := c.p.naps.generation()
+		if c.drive(); !c.ready.Load() {
+			c.idle(seen)
+		}
+	}
+	return c.take(wcs)
+}
+
+func (c *cq) Wait(ctx context.Context, wcs []verbs.Completion) (int, error) {
+	switch {
+	case len(wcs) == 0:
+		return 0, fmt.Errorf("wait: %w", check.Invalid("no room for a completion"))
+	case c.channel != nil:
+		return 0, fmt.Errorf("wait: %w", check.Invalid("the CQ has a Channel; use Arm and Channel.Next"))
+	}
+	c.poller.polls.Add(1)
+	for {
+		if n, err := c.take(wcs); n > 0 || err != nil {
+			return n, err
+		}
+		if c.spin(ctx); c.ready.Load() {
+			continue
+		}
+		if err := c.park(ctx); err != nil {
+			return 0, err
+		}
+	}
+}
+
+func (c *cq) park(ctx context.Context) error {
+	c.sleepers.Add(1)
+	defer c.sleepers.Add(-1)
+	c.handBack()
+	// Under the lock, so that a push either shows here or sees the sleeper.
+	c.mu.Lock()
+	ready := c.ready.Load()
+	c.mu.Unlock()
+	if ready {
+		return nil
+	}
+	select {
+	case <-c.wake:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (c *cq) Arm(when verbs.Notify) error {
+	switch {
+	case c.channel == nil:
+		return fmt.Errorf("arm: %w", check.Invalid("the CQ has no Channel"))
+	case when > verbs.NotifySolicited:
+		return fmt.Errorf("arm: %w", check.Invalid("%d is not NotifyAll or NotifySolicited", when))
+	}
+	c.mu.Lock()
+	err := c.err
+	if err == nil && !c.armed {
+		c.armed, c.armedTo = true, when
+		c.sleepers.Add(1)
+	}
+	c.armedTo = min(c.armedTo, when) // arming again never narrows
+	c.mu.Unlock()
+	if err != nil {
+		return fmt.Errorf("arm: %w", err)
+	}
+	c.handBack()
+	return nil
+}

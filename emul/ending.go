@@ -1,0 +1,189 @@
+package emul
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"syscall"
+
+	"github.com/goiwarp/iwarp/internal/sock"
+	"github.com/goiwarp/iwarp/mpa"
+	"github.com/goiwarp/iwarp/rdmap"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// A closure is a way to close the transport.
+type closure uint8
+
+const (
+	// closeGently sends what has been framed and a FIN, and reads on for a while,
+	// because closing with unread input sends a RST that can destroy them.
+	closeGently closure = iota
+	closeAtOnce         // the peer has gone
+	closeReset
+)
+
+// An ending is why and how a QP ends.
+type ending struct {
+	cause     error
+	how       closure
+	terminate *rdmap.Terminate // to send last
+	event     verbs.EventType  // 0 for none
+}
+
+// end closes the connection and flushes all work. Only the first call counts.
+// The receiver's and the sender's buffers are gone once it returns.
+func (q *qp) end(e ending) {
+	if q.ended {
+		return
+	}
+	q.ended = true
+	q.cause.CompareAndSwap(nil, &e.cause)
+	cause := q.Err()
+	if q.link != nil {
+		q.stopTimers()
+		tail, whole := q.unsent(e.how == closeGently)
+		if !whole {
+			e.how = closeReset
+		} else if e.terminate != nil {
+			tail = q.tx.enc.Append(tail, e.terminate.AppendSegment(nil))
+			q.counters.Sent.count(rdmap.OpTerminate, 0, true)
+		}
+		q.counters.Sent.WireBytes += uint64(len(tail))
+		q.link.close(tail, e.how)
+		if errors.Is(cause, verbs.ErrDisconnected) {
+			q.log(slog.LevelInfo, "disconnected")
+		} else {
+			q.log(slog.LevelWarn, "connection failed", "err", cause)
+		}
+	}
+	q.flushSends()
+	q.flushReceives()
+	q.observed()
+	if !q.closed.Load() {
+		if e.event != 0 {
+			q.dev.raise(verbs.Event{Type: e.event, QP: q, Err: cause}, &q.object)
+		}
+		if q.srq != nil {
+			q.dev.raise(verbs.Event{Type: verbs.EventQPLastWR, QP: q}, &q.object)
+		}
+	}
+	if q.ep != nil {
+		q.ep.cancel(cause)
+	}
+}
+
+// disconnect ends the QP in good order, after sending what was only held.
+func (q *qp) disconnect(cause error) {
+	q.lock()
+	defer q.unlock()
+	if q.live() {
+		q.transmit()
+	}
+	q.end(ending{cause: cause})
+}
+
+// fail ends the QP for a cause that is found outside it.
+func (q *qp) fail(cause error) {
+	q.lock()
+	defer q.unlock()
+	q.failLocally(cause)
+}
+
+// failLocally ends the QP for a fault of this side.
+func (q *qp) failLocally(cause error) {
+	if !q.live() || q.opening.gated {
+		q.end(ending{cause: cause, how: closeReset, event: verbs.EventQPFatal})
+		return
+	}
+	t := &rdmap.Terminate{Cause: rdmap.ErrCatastrophic}
+	q.end(ending{cause: localError{cause, terminateError(t.Cause, cause.Error(), false)}, terminate: t, event: verbs.EventQPFatal})
+}
+
+// A localError is a fault of this side, and the Terminate that told the peer.
+type localError struct {
+	cause     error
+	terminate *verbs.TerminateError
+}
+
+func (e localError) Error() string   { return e.terminate.Error() }
+func (e localError) Unwrap() []error { return []error{e.cause, e.terminate} }
+
+func terminateError(c rdmap.Cause, reason string, remote bool) *verbs.TerminateError {
+	return &verbs.TerminateError{Layer: verbs.TerminateLayer(c.Layer()), Type: c.Type(), Code: c.Code(), Remote: remote, Reason: reason}
+}
+
+// failRequest ends the QP because a send request cannot run.
+func (q *qp) failRequest(r *request, status verbs.Status, err error) {
+	r.status = status
+	q.failLocally(fmt.Errorf("%v %d failed: %w", r.Op, r.ID, err))
+}
+
+// refuse ends the QP for an error in what the peer sent, or for its Terminate.
+func (q *qp) refuse(err error) {
+	if t, ok := errors.AsType[*rdmap.Terminated](err); ok {
+		q.blame(&t.Terminate)
+		cause := terminateError(t.Terminate.Cause, "the peer ended the connection: "+t.Error(), true)
+		q.end(ending{cause: cause, event: verbs.EventQPFatal})
+		return
+	}
+	if errors.Is(err, rdmap.ErrBadTerminate) {
+		q.end(ending{cause: fmt.Errorf("%w: %w", verbs.ErrConnectionLost, err), event: verbs.EventQPFatal})
+		return
+	}
+	f, ok := errors.AsType[*rdmap.Fault](err)
+	if !ok {
+		f = &rdmap.Fault{Terminate: rdmap.Terminate{Cause: rdmap.CauseOf(err)}, Reason: err.Error()}
+	}
+	event, cause := verbs.EventQPRequestError, f.Terminate.Cause
+	if cause.Protection() {
+		event = verbs.EventQPAccessError
+	} else if cause.Layer() == rdmap.LayerMPA {
+		event = verbs.EventQPFatal
+	}
+	q.end(ending{cause: terminateError(cause, f.Reason, false), terminate: &f.Terminate, event: event})
+}
+
+// blame gives a status to the Read or atomic that the peer's Terminate names.
+// Other requests that reached the peer have succeeded already.
+func (q *qp) blame(t *rdmap.Terminate) {
+	if !t.HasHeader || t.Header.Tagged || t.Header.QN != rdmap.QueueRequest || t.SIW {
+		return // siw garbles the MSN
+	}
+	for seq := q.sq.retired; seq < q.sq.framed; seq++ {
+		if r := q.sq.slot(seq); r.awaiting && r.msn == t.Header.MSN {
+			if r.status = verbs.StatusRemoteInvalidRequest; t.Cause.Protection() {
+				r.status = verbs.StatusRemoteAccess
+			}
+		}
+	}
+}
+
+// hungUp ends the QP because reading from the peer gave err.
+func (q *qp) hungUp(err error, taps *taps) {
+	// A failed write takes the socket's error, and leaves reads a plain end.
+	if broken := q.tx.broken; broken != nil && !errors.Is(broken, syscall.EPIPE) && !errors.Is(broken, io.ErrClosedPipe) {
+		err = broken
+	}
+	clean := errors.Is(err, io.EOF)
+	taps.peerClosed(err)
+	switch {
+	case !clean:
+		err = fmt.Errorf("%w: %w", verbs.ErrConnectionLost, sock.Errno(err))
+	case q.rx.midFPDU() || q.stream.MidMessage():
+		err = fmt.Errorf("%w: the peer closed in the middle of a message", verbs.ErrConnectionLost)
+	default:
+		q.end(ending{cause: verbs.ErrDisconnected, how: closeAtOnce})
+		return
+	}
+	q.end(ending{cause: err, how: closeAtOnce, event: verbs.EventQPFatal})
+}
+
+// setupTerminate frames the Terminate with which an initiator refuses a Reply
+// (RFC 6581 §8).
+func setupTerminate(terms mpa.Terms, err error) []byte {
+	enc := mpa.Encoder{CRC: terms.CRC, Markers: terms.SendMarkers}
+	t := rdmap.Terminate{Cause: rdmap.CauseOf(err)}
+	return enc.Append(nil, t.AppendSegment(nil))
+}

@@ -1,0 +1,207 @@
+package emul
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/mpa"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// An endpoint is what the active and the passive end share.
+type endpoint struct {
+	member
+	remote netip.AddrPort
+	life   context.Context // ends with the connection
+	cancel context.CancelCauseFunc
+
+	mu      sync.Mutex // after the QP's lock, if both are held
+	local   netip.AddrPort
+	qp      *qp
+	claimed bool // by Connect, Accept or Reject
+	info    verbs.ConnInfo
+}
+
+func (e *endpoint) init(d *device, local, remote netip.AddrPort) {
+	e.dev, e.local, e.remote = d, local, remote
+	e.life, e.cancel = context.WithCancelCause(context.Background())
+}
+
+func (e *endpoint) base() *endpoint            { return e }
+func (e *endpoint) Device() verbs.Device       { return e.dev }
+func (e *endpoint) RemoteAddr() netip.AddrPort { return e.remote }
+func (e *endpoint) Done() <-chan struct{}      { return e.life.Done() }
+
+func (e *endpoint) LocalAddr() netip.AddrPort {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.local
+}
+
+func (e *endpoint) Info() verbs.ConnInfo {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.info
+}
+
+func (e *endpoint) itsQP() *qp {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.qp
+}
+
+func (e *endpoint) Err() error {
+	if q := e.itsQP(); q != nil && q.Err() != nil {
+		<-e.life.Done() // whoever saw a flush must see the end, which is a moment behind
+	}
+	return context.Cause(e.life)
+}
+
+func (e *endpoint) CreateQP(domain verbs.PD, cfg verbs.QPConfig) (verbs.QP, error) {
+	e.mu.Lock()
+	err := e.vacant()
+	e.mu.Unlock()
+	if err != nil {
+		return nil, fmt.Errorf("create QP: %w", err)
+	}
+	q, err := newQP(e.dev, domain, cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := e.attach(q); err != nil {
+		_ = q.Close() // nothing uses it yet
+		return nil, fmt.Errorf("create QP: %w", err)
+	}
+	return q, nil
+}
+
+// Attach makes a QP from [NewQP] the endpoint's one QP, as CreateQP would have.
+func Attach(ep verbs.Endpoint, queuePair verbs.QP) error {
+	end, err := own[interface {
+		device() *device
+		base() *endpoint
+	}](nil, "the endpoint", ep)
+	var q *qp
+	if err == nil {
+		q, err = own[*qp](end.device(), "the QP", queuePair)
+	}
+	if err == nil {
+		err = end.base().attach(q)
+	}
+	if err != nil {
+		return fmt.Errorf("attach QP: %w", err)
+	}
+	return nil
+}
+
+// usable needs e.mu.
+func (e *endpoint) usable() error {
+	switch {
+	case e.closed.Load():
+		return fmt.Errorf("the endpoint is %w", verbs.ErrClosed)
+	case e.claimed:
+		return check.Invalid("the endpoint has been connected, accepted or rejected already")
+	case e.life.Err() != nil:
+		return fmt.Errorf("%w: the endpoint has ended: %w", verbs.ErrInvalid, context.Cause(e.life))
+	}
+	return nil
+}
+
+// vacant needs e.mu.
+func (e *endpoint) vacant() error {
+	if err := e.usable(); err != nil || e.qp == nil {
+		return err
+	}
+	return check.Invalid("the endpoint has a QP already")
+}
+
+func (e *endpoint) attach(q *qp) error {
+	q.lock()
+	defer q.unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch err := e.vacant(); {
+	case err != nil:
+		return err
+	case q.ep != nil:
+		return check.Invalid("the QP has an endpoint already")
+	case q.ended:
+		return fmt.Errorf("%w: the QP has ended: %w", verbs.ErrInvalid, q.Err())
+	}
+	e.qp, q.ep = q, e
+	return nil
+}
+
+// claim starts the one Connect or Accept, if settle finds its parameters good.
+func (e *endpoint) claim(settle func() error) (*qp, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err := e.usable(); err != nil {
+		return nil, err
+	}
+	if e.qp == nil {
+		return nil, check.Invalid("the endpoint has no QP; call CreateQP first")
+	}
+	if err := settle(); err != nil {
+		return nil, err
+	}
+	e.claimed = true
+	return e.qp, nil
+}
+
+// establish hands a transport whose setup is over to the QP.
+func (e *endpoint) establish(q *qp, t *transport, terms mpa.Terms) error {
+	t.handOver()
+	e.mu.Lock()
+	e.local = t.local
+	e.info = verbs.ConnInfo{IRD: int(terms.IRD), ORD: int(terms.ORD), MPA: verbs.MPAInfo{
+		Revision: int(terms.Revision), CRC: terms.CRC, SendMarkers: terms.SendMarkers, RecvMarkers: terms.RecvMarkers,
+		RTR: terms.RTR.String(),
+	}}
+	e.mu.Unlock()
+	return q.start(t, terms)
+}
+
+// finish ends the endpoint and its QP, unless they have ended.
+func (e *endpoint) finish(cause error) {
+	e.mu.Lock()
+	q := e.qp
+	if q == nil {
+		e.cancel(cause)
+	}
+	e.mu.Unlock()
+	if q != nil {
+		q.disconnect(cause)
+	}
+}
+
+func (e *endpoint) Disconnect() error {
+	e.finish(verbs.ErrDisconnected)
+	return nil
+}
+
+func (e *endpoint) release(byProvider bool) {
+	if q := e.itsQP(); q != nil {
+		_ = q.close(byProvider) // nothing keeps a QP busy
+	}
+	e.finish(verbs.ErrDisconnected)
+}
+
+// peerOf is what a frame tells the program.
+func peerOf(f *mpa.Frame) verbs.Peer {
+	depth := func(d mpa.Depth) int {
+		if !f.Enhanced || d == mpa.NotNegotiated {
+			return verbs.None
+		}
+		return int(d)
+	}
+	peer := verbs.Peer{IRD: depth(f.IRD), ORD: depth(f.ORD)}
+	if len(f.PrivateData) > 0 {
+		peer.PrivateData = slices.Clone(f.PrivateData)
+	}
+	return peer
+}

@@ -1,0 +1,224 @@
+package emul
+
+import (
+	"cmp"
+	linked "container/list"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/mpa"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+const (
+	defaultBacklog = 128
+	maxBacklog     = 1 << 16
+	// After a failed accept the listener pauses, twice as long each time.
+	minAcceptPause = time.Millisecond
+	maxAcceptPause = 100 * time.Millisecond
+)
+
+type listener struct {
+	object
+	ln       net.Listener
+	addr     netip.AddrPort
+	only     *device // nil for any
+	tos      uint8
+	requests chan *passive
+	life     context.Context
+	cancel   context.CancelCauseFunc
+	workers  sync.WaitGroup
+
+	mu      sync.Mutex
+	pending linked.List // of context.CancelFunc, oldest handshake first
+}
+
+// Listen takes connection requests on a "host:port" address.
+func (p *Provider) Listen(address string, cfg verbs.ListenConfig) (verbs.Listener, error) {
+	l, err := p.listen(address, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("listen on %q: %w", address, err)
+	}
+	return l, nil
+}
+
+func (p *Provider) listen(address string, cfg verbs.ListenConfig) (*listener, error) {
+	if cfg.Backlog < 0 || cfg.Backlog > maxBacklog {
+		return nil, check.Invalid("Backlog is %d, but the emulator allows 0 to %d", cfg.Backlog, maxBacklog)
+	}
+	only, err := p.ownDevice(cfg.Device)
+	if err != nil {
+		return nil, err
+	}
+	addr, err := lookUp(p.closing, address, netip.Addr{})
+	if err != nil {
+		return nil, err
+	}
+	if ip := addr.Addr(); ip.IsValid() && !ip.IsUnspecified() {
+		if d := p.deviceFor(ip); d == nil {
+			return nil, fmt.Errorf("%w: no device has the address %v", syscall.ENODEV, ip)
+		} else if only != nil && d != only {
+			return nil, check.Invalid("%v belongs to device %s, not %s", ip, d.attr.Name, only.attr.Name)
+		}
+	}
+	ln, err := p.network.Listen(addr)
+	if err != nil {
+		return nil, err
+	}
+	l := &listener{
+		ln: ln, addr: addrPort(ln.Addr()), only: only, tos: cfg.TOS,
+		requests: make(chan *passive, cmp.Or(cfg.Backlog, defaultBacklog)),
+	}
+	l.life, l.cancel = context.WithCancelCause(context.Background())
+	l.workers.Go(func() { l.accept(p) })
+	return l, p.adopt(&l.object, "listener", l)
+}
+
+func (l *listener) Addr() netip.AddrPort { return l.addr }
+
+func (l *listener) accept(p *Provider) {
+	for pause := minAcceptPause; ; {
+		conn, err := l.ln.Accept()
+		if err == nil {
+			pause = minAcceptPause
+			ctx, done := l.admit(p)
+			l.workers.Go(func() {
+				defer done()
+				l.handshake(ctx, p, conn)
+			})
+			continue
+		}
+		if errors.Is(err, net.ErrClosed) {
+			l.cancel(fmt.Errorf("the listener is %w", verbs.ErrClosed))
+			return
+		}
+		// Most likely descriptors have run out. Silent peers must not keep them.
+		p.cfg.Logger.Warn("accept failed", "listener", l.addr, "err", err)
+		if pause == maxAcceptPause {
+			l.dropOldest(0)
+		}
+		select {
+		case <-l.life.Done():
+			return
+		case <-time.After(pause):
+			pause = min(2*pause, maxAcceptPause)
+		}
+	}
+}
+
+// admit counts a new handshake, and returns what bounds it.
+func (l *listener) admit(p *Provider) (ctx context.Context, done func()) {
+	l.dropOldest(p.cfg.MaxHandshakes - 1)
+	ctx, cancel := context.WithTimeout(l.life, p.cfg.HandshakeTimeout)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	entry := l.pending.PushBack(cancel)
+	return ctx, func() {
+		cancel()
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.pending.Remove(entry)
+	}
+}
+
+// dropOldest ends one handshake if there are more than keep.
+func (l *listener) dropOldest(keep int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.pending.Len() > keep {
+		l.pending.Remove(l.pending.Front()).(context.CancelFunc)()
+	}
+}
+
+func (l *listener) handshake(ctx context.Context, p *Provider, conn net.Conn) {
+	remote := addrPort(conn.RemoteAddr())
+	e, err := l.readRequest(ctx, p, conn)
+	if err == nil {
+		select {
+		case l.requests <- e:
+			return
+		case <-ctx.Done():
+			e.refuse(nil)
+			err = errors.New("the backlog is full")
+		}
+	}
+	if l.life.Err() == nil {
+		p.cfg.Logger.Warn("dropped a connection request", "listener", l.addr, "remote", remote, "err", err)
+	}
+}
+
+// readRequest closes conn if it fails.
+func (l *listener) readRequest(ctx context.Context, p *Provider, conn net.Conn) (*passive, error) {
+	t, err := p.newTransport(conn, l.tos, false)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { interrupt(conn) })
+	request, _, err := t.readFrame()
+	if !stop() {
+		err = errors.New("its MPA Request took too long, or too many others were pending")
+	}
+	if err != nil {
+		t.close(false)
+		return nil, err
+	}
+	offer, profile := p.cfg.offer(verbs.ConnParams{}, false), p.cfg.Profile
+	err = offer.CheckRequest(&request)
+	if err == nil && profile.RequireRTR && request.Revision == 2 && request.RTR&(mpa.RTRWrite|mpa.RTRRead) == 0 {
+		err = errors.New("it offers no Write or Read RTR, which this device needs")
+	}
+	if err != nil {
+		t.close(true) // adapters try revision 1 only after a RST
+		return nil, err
+	}
+	d := p.deviceFor(t.local.Addr())
+	e := &passive{t: t, request: request}
+	e.p = p
+	e.init(d, t.local, t.remote)
+	switch {
+	case d == nil || l.only != nil && d != l.only:
+		err = fmt.Errorf("it came to %v, which is not on the listener's device", t.local.Addr())
+	case request.Markers && profile.RefuseMarkers:
+		err = errors.New("it asks for markers, which this device does not send")
+	default:
+		return e, nil
+	}
+	e.refuse(nil)
+	return nil, err
+}
+
+func (l *listener) Next(ctx context.Context) (verbs.PassiveEndpoint, error) {
+	var err error
+	select {
+	case e := <-l.requests:
+		if err = e.dev.adopt(&e.object, "endpoint", e); err == nil {
+			return e, nil
+		}
+	case <-l.life.Done():
+		err = context.Cause(l.life)
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	return nil, fmt.Errorf("wait for a request on %v: %w", l.addr, err)
+}
+
+func (l *listener) release(bool) {
+	l.cancel(fmt.Errorf("the listener is %w", verbs.ErrClosed))
+	_ = l.ln.Close() // it fails only if closed already
+	l.workers.Wait()
+	for {
+		select {
+		case e := <-l.requests:
+			e.refuse(nil)
+		default:
+			return
+		}
+	}
+}

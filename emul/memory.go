@@ -1,0 +1,103 @@
+package emul
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"github.com/goiwarp/iwarp/ddp"
+	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/rdmap"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+type pd struct {
+	member
+	qps atomic.Int32
+}
+
+func (d *device) AllocPD() (verbs.PD, error) {
+	p := &pd{member: member{dev: d}}
+	if err := d.adopt(&p.object, "PD", p); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *pd) Device() verbs.Device { return p.dev }
+func (p *pd) release(bool)         {}
+
+func (p *pd) Alloc(size int, access verbs.Access) (verbs.MR, error) {
+	if err := check.Region(size, access); err != nil {
+		return nil, fmt.Errorf("create MR: %w", err)
+	}
+	// Go cannot survive a failed allocation, so ask the system about a large one first.
+	const large, absurd = 64 << 20, min(math.MaxInt-1<<20, 1<<44)
+	if size > absurd || size > large && !canAllocate(size) {
+		return nil, fmt.Errorf("create MR of %d bytes: %w", size, syscall.ENOMEM)
+	}
+	words := make([]uint64, (size+7)/8)
+	return p.Register(unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), size), access)
+}
+
+func (p *pd) Register(buf []byte, access verbs.Access) (verbs.MR, error) {
+	// Peers get an address that has the real one's alignment and reveals no more.
+	const page = 4096
+	base := 1<<46 | rand.Uint64N(1<<45)&^(page-1) | uint64(address(buf)%page)
+	return p.register(buf, ddp.TO(base), access)
+}
+
+// RegisterAt is PD.Register with the address by which peers know the first byte
+// chosen by the caller. It must be aligned as that byte is, modulo 8.
+func RegisterAt(domain verbs.PD, buf []byte, addr verbs.Addr, access verbs.Access) (verbs.MR, error) {
+	p, err := own[*pd](nil, "the PD", domain)
+	switch {
+	case err != nil:
+	case (uint64(addr)-uint64(address(buf)))%rdmap.AtomicWordLen != 0:
+		err = check.Invalid("address %#x is not aligned as the memory is", addr)
+	case len(buf) > 0 && addr+verbs.Addr(len(buf)-1) < addr:
+		err = check.Invalid("%d bytes at address %#x wrap around", len(buf), addr)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("create MR: %w", err)
+	}
+	return p.register(buf, ddp.TO(addr), access)
+}
+
+func (p *pd) register(buf []byte, base ddp.TO, access verbs.Access) (verbs.MR, error) {
+	m := &mr{member: member{dev: p.dev}}
+	m.grant = grant{pd: p, mr: m, buf: buf[:len(buf):len(buf)], base: base, access: access}
+	err := check.Region(len(buf), access)
+	if err == nil {
+		err = p.dev.keys.insert(&m.grant)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("create MR: %w", err)
+	}
+	if err := p.dev.adopt(&m.object, "MR", m, &p.object); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+type mr struct {
+	member
+	grant grant
+	users latch // of its memory
+}
+
+func (m *mr) Bytes() []byte    { return m.grant.buf }
+func (m *mr) LKey() verbs.LKey { return verbs.LKey(m.grant.stag) }
+func (m *mr) SGE() verbs.SGE   { return verbs.SGE{Buf: m.grant.buf, LKey: m.LKey()} }
+
+func (m *mr) Remote() verbs.Remote {
+	return verbs.Remote{Addr: verbs.Addr(m.grant.base), RKey: verbs.RKey(m.grant.stag)}
+}
+
+func (m *mr) release(bool) {
+	m.dev.keys.remove(&m.grant)
+	m.users.shut()
+}

@@ -1,0 +1,168 @@
+package emul
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+
+	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/internal/sock"
+)
+
+// TCP returns the Network that the emulator uses by default, with the
+// SocketBuffer and KeepAlive of cfg, for another Network to wrap.
+func TCP(cfg Config) Network {
+	return &tcp{buffer: cfg.SocketBuffer, keepAlive: cmp.Or(cfg.KeepAlive, defaultKeepAlive)}
+}
+
+type tcp struct {
+	buffer    int
+	keepAlive time.Duration
+}
+
+func (n *tcp) control(_, _ string, raw syscall.RawConn) error {
+	if n.buffer <= 0 {
+		return nil
+	}
+	return sock.SetBuffers(raw, n.buffer)
+}
+
+// watch makes a vanished peer show. Systems count in whole seconds.
+func (n *tcp) watch(c *net.TCPConn) {
+	if n.keepAlive < 0 {
+		return
+	}
+	const probes = 3
+	half := min(n.keepAlive/2, 8*time.Hour)
+	// Both are best efforts: old systems lack some of the options.
+	_ = c.SetKeepAliveConfig(net.KeepAliveConfig{
+		Enable: true, Idle: max(half, time.Second), Interval: max(half/probes, time.Second), Count: probes,
+	})
+	_ = sock.SetUserTimeout(c, max(n.keepAlive, time.Second))
+}
+
+func (n *tcp) Dial(ctx context.Context, local, remote netip.AddrPort) (net.Conn, error) {
+	d := net.Dialer{Control: n.control, KeepAlive: -1}
+	d.SetMultipathTCP(false)
+	if local.Addr().IsValid() || local.Port() != 0 {
+		d.LocalAddr = net.TCPAddrFromAddrPort(local)
+	}
+	c, err := d.DialContext(ctx, "tcp", remote.String())
+	if err != nil {
+		return nil, bare(err)
+	}
+	n.watch(c.(*net.TCPConn))
+	return c, nil
+}
+
+func (n *tcp) Listen(addr netip.AddrPort) (net.Listener, error) {
+	lc := net.ListenConfig{Control: n.control, KeepAlive: -1}
+	lc.SetMultipathTCP(false) // it would undo MSG_EOR
+	network, address := "tcp", addr.String()
+	if addr.Addr().Is4() {
+		network = "tcp4"
+	} else if !addr.Addr().IsValid() {
+		address = ":" + strconv.Itoa(int(addr.Port()))
+	}
+	ln, err := lc.Listen(context.Background(), network, address)
+	if err != nil {
+		return nil, bare(err)
+	}
+	return tcpListener{ln.(*net.TCPListener), n}, nil
+}
+
+type tcpListener struct {
+	*net.TCPListener
+	network *tcp
+}
+
+func (l tcpListener) Accept() (net.Conn, error) {
+	c, err := l.AcceptTCP()
+	if err != nil {
+		return nil, sock.Errno(err)
+	}
+	l.network.watch(c)
+	return c, nil
+}
+
+// bare strips the operation and address from err, since callers name their own.
+func bare(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		err = op.Err
+	}
+	return sock.Errno(err)
+}
+
+func setTOS(c net.Conn, local netip.Addr, tos uint8) (err error) {
+	if _, ok := c.(*net.TCPConn); !ok || tos == 0 {
+		return nil
+	}
+	if local.Is4() {
+		err = ipv4.NewConn(c).SetTOS(int(tos))
+	} else {
+		err = ipv6.NewConn(c).SetTrafficClass(int(tos))
+	}
+	if err != nil {
+		return fmt.Errorf("set TOS: %w", err)
+	}
+	return nil
+}
+
+var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// lookUp turns "host:port" into an address, which is zero for an empty host.
+func lookUp(ctx context.Context, address string, source netip.Addr) (netip.AddrPort, error) {
+	host, portText, err := net.SplitHostPort(address)
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	if err != nil || portErr != nil {
+		return netip.AddrPort{}, check.Invalid("the address must be host:port, with a port from 0 to 65535")
+	}
+	addr, err := netip.ParseAddr(host)
+	switch {
+	case err == nil || host == "":
+	case host == "localhost" && !source.Is6():
+		addr = loopback4
+	default:
+		addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		if err != nil {
+			return netip.AddrPort{}, err
+		}
+		// IPv4 first, as more listeners have it, unless the source rules it out.
+		for _, a := range addrs {
+			if a = a.Unmap(); !addr.IsValid() || addr.Is6() != source.Is6() && a.Is6() == source.Is6() {
+				addr = a
+			}
+		}
+	}
+	return netip.AddrPortFrom(addr.Unmap(), uint16(port)), nil
+}
+
+// route finds the local address for reaching remote, and sends nothing.
+func (p *Provider) route(source netip.Addr, remote netip.AddrPort) (netip.Addr, error) {
+	switch {
+	case source.IsValid() && !source.IsUnspecified():
+		if source.Is4() != remote.Addr().Is4() {
+			return source, check.Invalid("the source %v is of another IP version", source)
+		}
+		return source, nil
+	case remote.Addr().Is4() && remote.Addr().IsLoopback():
+		return loopback4, nil
+	case remote.Addr().IsLoopback() || p.cfg.Network != nil:
+		return remote.Addr(), nil
+	}
+	c, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(remote))
+	if err != nil {
+		return source, bare(err)
+	}
+	defer c.Close()
+	return addrPort(c.LocalAddr()).Addr(), nil
+}

@@ -1,0 +1,115 @@
+package emul
+
+import (
+	"cmp"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/internal/sock"
+	"github.com/goiwarp/iwarp/mpa"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+const (
+	defaultHandshakeTimeout = 10 * time.Second
+	defaultMaxHandshakes    = 1024
+	defaultKeepAlive        = 30 * time.Second
+	// defaultSpin is some tens of microseconds: a few round trips on loopback.
+	defaultSpin = 256
+)
+
+// settle checks the config and fills in its defaults.
+func (c *Config) settle() error {
+	switch {
+	case c.CRC > CRCOff:
+		return check.Invalid("CRC is %d, not CRCAuto, CRCOn or CRCOff", c.CRC)
+	case c.Revision < 0 || c.Revision > 2:
+		return check.Invalid("Revision is %d, not 1 or 2", c.Revision)
+	case c.RTR > NoRTR:
+		return check.Invalid("RTR is %#x, not NoRTR alone or a set of RTRSend, RTRWrite and RTRRead", c.RTR)
+	case c.MSS < 0 || c.MSS > 1<<16-1:
+		return check.Invalid("MSS is %d, not 0 to 65535", c.MSS)
+	case c.SocketBuffer < 0 || c.SocketBuffer > 1<<30:
+		return check.Invalid("SocketBuffer is %d, not 0 to 1 GiB", c.SocketBuffer)
+	case c.MaxHandshakes < 0:
+		return check.Invalid("MaxHandshakes is negative")
+	case c.Spin < verbs.None:
+		return check.Invalid("Spin is %d, not a count or verbs.None", c.Spin)
+	case c.HandshakeTimeout < 0 || c.RecvWait < 0 || c.RefusedWait < 0:
+		return check.Invalid("HandshakeTimeout, RecvWait and RefusedWait must not be negative")
+	}
+	c.Portable = c.Portable || c.Network != nil || !sock.Raw
+	if c.CRC == CRCAuto {
+		if c.CRC = CRCOn; c.Portable && c.Network == nil {
+			c.CRC = CRCOff
+		}
+	}
+	c.Revision = cmp.Or(c.Revision, 2)
+	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, defaultHandshakeTimeout)
+	c.MaxHandshakes = cmp.Or(c.MaxHandshakes, defaultMaxHandshakes)
+	c.Spin = cmp.Or(c.Spin, defaultSpin)
+	c.Hooks = slices.Clone(c.Hooks)
+	if c.Logger == nil {
+		c.Logger = slog.New(slog.DiscardHandler)
+	}
+	profile := DefaultProfile()
+	if c.Profile != nil {
+		profile = *c.Profile
+	}
+	c.Profile = &profile
+	if len(c.Devices) == 0 {
+		c.Devices = []DeviceConfig{{Name: "emul0"}}
+	}
+	for i, d := range c.Devices {
+		if d.Name == "" || slices.ContainsFunc(c.Devices[:i], func(e DeviceConfig) bool { return e.Name == d.Name }) {
+			return check.Invalid("device %d needs a name of its own, not %q", i, d.Name)
+		}
+	}
+	return checkLimits(&profile.Limits)
+}
+
+// checkLimits refuses a profile that the wire or the engine cannot honour.
+func checkLimits(l *verbs.Limits) error {
+	const (
+		maxDepth   = int64(mpa.NotNegotiated - 1)
+		maxPrivate = mpa.MaxPrivateData
+	)
+	for _, limit := range []struct {
+		name           string
+		value, low, hi int64
+	}{
+		{"MaxMessage", l.MaxMessage, 1, 1<<32 - 1},
+		{"MaxQueueDepth", int64(l.MaxQueueDepth), 1, 1 << 20},
+		{"MaxCQDepth", int64(l.MaxCQDepth), 1, 1 << 24},
+		{"MaxSRQDepth", int64(l.MaxSRQDepth), 0, 1 << 20},
+		{"MaxSGE", int64(l.MaxSGE), 1, maxSGE},
+		{"MaxReadSGE", int64(l.MaxReadSGE), 0, maxSGE},
+		{"MaxInline", int64(l.MaxInline), 0, 4096},
+		{"MaxIRD", int64(l.MaxIRD), 0, maxDepth},
+		{"MaxORD", int64(l.MaxORD), 0, maxDepth},
+		{"MaxConnectData", int64(l.MaxConnectData), 0, maxPrivate},
+		{"MaxAcceptData", int64(l.MaxAcceptData), 0, maxPrivate},
+		{"MaxRejectData", int64(l.MaxRejectData), 0, maxPrivate},
+	} {
+		if limit.value < limit.low || limit.value > limit.hi {
+			return check.Invalid("the profile's %s is %d, not %d to %d", limit.name, limit.value, limit.low, limit.hi)
+		}
+	}
+	return nil
+}
+
+// offer is this side's part in MPA setup, for params that package check has settled.
+func (c *Config) offer(params verbs.ConnParams, initiator bool) mpa.Offer {
+	o := mpa.Offer{
+		Revision: uint8(c.Revision), CRC: c.CRC == CRCOn, Markers: c.Markers, RTR: mpa.RTR(c.RTR &^ NoRTR),
+		IRD: mpa.Depth(params.IRD), ORD: mpa.Depth(params.ORD), MaxIRD: mpa.Depth(c.Profile.Limits.MaxIRD),
+		FixedDepths: c.FixedDepths,
+	}
+	// Read alone is the one offer that siw, Chelsio and Intel all take.
+	if initiator && c.RTR == 0 {
+		o.RTR = mpa.RTRRead
+	}
+	return o
+}

@@ -1,0 +1,50 @@
+//go:build !linux
+
+package sock
+
+import (
+	"errors"
+	"net"
+	"os"
+	"runtime"
+	"time"
+)
+
+// Raw reports whether FD, Set and Timer work on this system. Here none can be
+// made, and the rest of this file only lets their users compile.
+const Raw = false
+
+type (
+	Vector struct{}
+	Set    int32
+	Timer  FD
+)
+
+func Dup(net.Conn) (FD, error) { return 0, errors.ErrUnsupported }
+func NewSet() (Set, error)     { return 0, errors.ErrUnsupported }
+func NewTimer() (Timer, error) { return 0, errors.ErrUnsupported }
+
+// SetUserTimeout leaves unacknowledged data to the system's own time-out.
+func SetUserTimeout(net.Conn, time.Duration) error { return nil }
+
+// Yield lets other work run.
+func Yield() { runtime.Gosched() }
+
+func (FD) Recv([]byte) (int, error)                 { return 0, errors.ErrUnsupported }
+func (FD) RecvParts(*Vector, [][]byte) (int, error) { return 0, errors.ErrUnsupported }
+func (FD) Send([]byte) (int, error)                 { return 0, errors.ErrUnsupported }
+func (FD) MSS() int                                 { return 0 }
+func (FD) File() *os.File                           { return nil }
+func (FD) CloseWrite() error                        { return errors.ErrUnsupported }
+func (FD) Close(bool)                               {}
+func (FD) SendRecords(*Vector, [][]byte, []int, bool) (int, error) {
+	return 0, errors.ErrUnsupported
+}
+
+func (Set) Watch(FD, Events, Events) error { return errors.ErrUnsupported }
+func (Set) Ready(*[MaxReady]FD) []FD       { return nil }
+func (Set) File() (*os.File, error)        { return nil, errors.ErrUnsupported }
+func (Set) Close()                         {}
+
+func (Timer) Set(time.Duration) {}
+func (Timer) Close()            {}
