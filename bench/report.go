@@ -59,6 +59,9 @@ type Result struct {
 	BytesPerSecond    float64 `json:"bytes_per_second"`
 	// PeakBytesPerSecond is zero where no peak was measured.
 	PeakBytesPerSecond float64 `json:"peak_bytes_per_second,omitempty"`
+	// Unconfirmed is set if the rates rest on local completions, which can come
+	// before the data has reached the peer. Only a perftest peer makes that necessary.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 
 	// Latency is nil, and LatencyKind and Histogram are empty, if there was no
 	// sample, as in a bandwidth test.
@@ -66,6 +69,8 @@ type Result struct {
 	LatencyKind LatencyKind `json:"latency_kind,omitempty"`
 	// Histogram has every bucket that holds a sample, in rising order.
 	Histogram []Bucket `json:"histogram,omitempty"`
+	// Samples has every latency in the order measured, if the test was asked for it.
+	Samples []float64 `json:"samples_us,omitempty"`
 
 	// CPUPercent is the user and system time of the whole process; 100 is one core.
 	CPUPercent float64 `json:"cpu_percent"`

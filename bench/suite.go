@@ -1,0 +1,331 @@
+package bench
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// A Test is one of the tests that a [Suite] can run.
+type Test string
+
+// perftest's eight tests, and two on plain TCP to compare them with.
+const (
+	SendLat   Test = "send_lat"
+	WriteLat  Test = "write_lat"
+	ReadLat   Test = "read_lat"
+	AtomicLat Test = "atomic_lat"
+	SendBW    Test = "send_bw"
+	WriteBW   Test = "write_bw"
+	ReadBW    Test = "read_bw"
+	AtomicBW  Test = "atomic_bw"
+	TCPLat    Test = "tcp_lat"
+	TCPBW     Test = "tcp_bw"
+)
+
+// Latency reports whether t measures latency, and not bandwidth.
+func (t Test) Latency() bool { return strings.HasSuffix(string(t), "_lat") }
+
+func (t Test) tcp() bool     { return t == TCPLat || t == TCPBW }
+func (t Test) sends() bool   { return t == SendLat || t == SendBW }
+func (t Test) writes() bool  { return t == WriteLat || t == WriteBW }
+func (t Test) atomic() bool  { return t == AtomicLat || t == AtomicBW }
+func (t Test) fetches() bool { return t == ReadLat || t == ReadBW || t.atomic() }
+
+// A Suite is one end of a test. Only Test must be set: zero is perftest's
+// default everywhere else, and the comments name perftest's flags. Both ends
+// need the same values, down to Rate.
+//
+// The peer may be another Suite or perftest itself, run with -R.
+type Suite struct {
+	Test Test
+	// Size (-s) is the bytes in a message. AllSizes (-a) runs 2, 4 and so on to 8 MiB.
+	Size     int
+	AllSizes bool
+	// Iterations (-n) is the messages measured on each QP.
+	Iterations int
+	// Duration (-D) runs by the clock instead. The first and last Margin (-f) of it
+	// are not measured; verbs.None asks for no margin.
+	Duration, Margin time.Duration
+	// Warmup is the messages that go unmeasured before each size: a tenth of
+	// Iterations by default, and at most 1000. A run by the clock warms up in its
+	// margin, or else for a tenth of its time, up to 100 ms. verbs.None asks for none.
+	Warmup int
+	// TxDepth (-t) and RxDepth (-r) are the depths of each QP's queues. In TCPBW,
+	// TxDepth is the most messages that share a write.
+	TxDepth, RxDepth int
+	QPs              int  // -q
+	Bidirectional    bool // -b
+	SignalEvery      int  // -Q
+	PostList         int  // -l: requests in one post
+	Inline           int  // -I: the longest message to send inline
+	Outstanding      int  // -o: Reads or atomics in progress
+	SRQ              bool // --use-srq
+	CmpSwap          bool // -A CMP_AND_SWAP, in place of FetchAdd
+	// Verify checks every payload, which takes time. The peer must be a Suite.
+	Verify bool
+	// Rate paces a latency test at so many round trips a second. Each is timed from
+	// when it was due, so a stall counts against every message that it delays.
+	Rate int
+
+	// Events (-e) blocks where the test would spin.
+	Events bool
+	// NoPeak (-N) leaves out the probes that measure peak bandwidth.
+	NoPeak bool
+	// KeepSamples (-U, -H) fills in Result.Samples.
+	KeepSamples bool
+	// Gigabits (--report_gbits) says in which unit a perftest peer reports.
+	Gigabits bool
+	// CPUs, if any, are the processors that the measuring thread may run on.
+	CPUs []int
+
+	// OnStart is called once the ends have agreed, OnProgress twice a second while a
+	// size runs, and OnResult after each size. Any may be nil. No two calls overlap.
+	OnStart    func(Setup)
+	OnProgress func(size int, fraction float64)
+	OnResult   func(Result)
+}
+
+// Setup describes a test that is about to run.
+type Setup struct {
+	// Suite has its defaults filled in.
+	Suite Suite
+	// Perftest is the peer's version, if it is perftest.
+	Perftest      string
+	Local, Remote string
+	// Device and Info are zero in the TCP tests.
+	Device verbs.DeviceAttr
+	Info   verbs.ConnInfo
+}
+
+const (
+	largestSweepSize = 1 << 23
+	maxSuiteSize     = 1 << 30
+	maxSuiteQPs      = 1 << laneBits
+	maxSuiteDepth    = 1 << 20
+	maxKeptSamples   = 1 << 26
+	atomicSize       = 8
+	// verifyBudget bounds the buffers of one queue when each message needs its own.
+	verifyBudget = 64 << 20
+)
+
+// Check reports what is wrong with the settings, as running them would.
+func (s Suite) Check() error {
+	_, err := s.resolve()
+	return err
+}
+
+// resolve checks the settings and fills in the defaults. Afterwards zero means
+// zero, except in Outstanding, which the device decides.
+func (s Suite) resolve() (Suite, error) {
+	t := s.Test
+	if !t.tcp() && !t.sends() && !t.writes() && !t.fetches() {
+		return s, fmt.Errorf("there is no test %q", t)
+	}
+	if err := cmp.Or(s.checkRanges(), s.checkApplies()); err != nil {
+		return s, err
+	}
+	switch {
+	case t.atomic():
+		s.Size = atomicSize
+	case s.AllSizes:
+		s.Size = largestSweepSize
+	case t.Latency():
+		s.Size = cmp.Or(s.Size, 2)
+	default:
+		s.Size = cmp.Or(s.Size, 64<<10)
+	}
+	if s.Duration > 0 {
+		s.Margin = max(cmp.Or(s.Margin, (s.Duration/4).Truncate(time.Second)), 0)
+	} else {
+		if t == WriteBW {
+			s.Iterations = cmp.Or(s.Iterations, 5000)
+		}
+		s.Iterations = cmp.Or(s.Iterations, 1000)
+		s.Warmup = max(cmp.Or(s.Warmup, min(s.Iterations/10, 1000)), 0)
+	}
+	if t.Latency() {
+		s.TxDepth = cmp.Or(s.TxDepth, 1)
+	}
+	s.TxDepth, s.QPs, s.PostList = cmp.Or(s.TxDepth, 128), cmp.Or(s.QPs, 1), cmp.Or(s.PostList, 1)
+	if t.sends() {
+		// With one receive, there would be none while the answer is on its way.
+		s.RxDepth = max(cmp.Or(s.RxDepth, 512), 2)
+	}
+	if s.Verify {
+		fit := max(verifyBudget/s.Size, 1)
+		s.TxDepth, s.RxDepth, s.SignalEvery = min(s.TxDepth, fit), min(s.RxDepth, max(fit, 2)), 1
+	}
+	if s.Size > 8192 && !s.AllSizes && !s.Events {
+		s.SignalEvery = cmp.Or(s.SignalEvery, 1)
+	}
+	s.SignalEvery = min(cmp.Or(s.SignalEvery, 100), s.TxDepth)
+	s.Events = s.Events || t.tcp() && !canSpinOnTCP
+
+	switch {
+	case s.Duration > 0 && s.Margin >= s.Duration-s.Margin:
+		return s, fmt.Errorf("two margins (-f) of %v leave nothing of a duration (-D) of %v", s.Margin, s.Duration)
+	case s.PostList > s.TxDepth:
+		return s, fmt.Errorf("the post list (-l) of %d is longer than the send queue (-t) of %d", s.PostList, s.TxDepth)
+	case t == SendBW && s.PostList > s.RxDepth/2:
+		return s, fmt.Errorf("the post list (-l) of %d is over half the receive queue (-r) of %d", s.PostList, s.RxDepth)
+	case s.KeepSamples && s.Iterations > maxKeptSamples:
+		return s, fmt.Errorf("a list of samples (-U, -H) can hold %d iterations (-n), not %d", maxKeptSamples, s.Iterations)
+	}
+	return s, nil
+}
+
+func (s Suite) checkRanges() error {
+	for _, f := range []struct {
+		name      string
+		v, lo, hi int
+	}{
+		{"the size (-s)", s.Size, 0, maxSuiteSize},
+		{"the number of iterations (-n)", s.Iterations, 0, math.MaxInt32},
+		{"the warm-up (--warmup)", s.Warmup, verbs.None, math.MaxInt32},
+		{"the send depth (-t)", s.TxDepth, 0, maxSuiteDepth},
+		{"the receive depth (-r)", s.RxDepth, 0, maxSuiteDepth},
+		{"the number of QPs (-q)", s.QPs, 0, maxSuiteQPs},
+		{"the signaling interval (-Q)", s.SignalEvery, 0, maxSuiteDepth},
+		{"the post list (-l)", s.PostList, 0, maxSuiteDepth},
+		{"the inline size (-I)", s.Inline, 0, maxSuiteSize},
+		{"the number of outstanding requests (-o)", s.Outstanding, 0, maxSuiteDepth},
+		{"the rate (--rate)", s.Rate, 0, 1e9},
+	} {
+		if f.v < f.lo || f.v > f.hi {
+			return fmt.Errorf("%s is %d, but must be from %d to %d", f.name, f.v, f.lo, f.hi)
+		}
+	}
+	const longest = 365 * 24 * time.Hour
+	if s.Duration < 0 || s.Duration > longest || s.Margin < verbs.None {
+		return fmt.Errorf("the duration (-D) and margin (-f) are %v and %v, but must be from 0 to a year", s.Duration, s.Margin)
+	}
+	return nil
+}
+
+func (s Suite) checkApplies() error {
+	t := s.Test
+	stream := !t.Latency() && !t.tcp()
+	for _, f := range []struct {
+		name           string
+		given, applies bool
+	}{
+		{"a size (-s) other than 8", s.Size != 0 && s.Size != atomicSize, !t.atomic()},
+		{"a sweep of sizes (-a)", s.AllSizes, !t.atomic()},
+		{"a send depth (-t)", s.TxDepth > 1, t != TCPLat},
+		{"a receive depth (-r)", s.RxDepth > 1, t.sends()},
+		{"more than one QP (-q)", s.QPs > 1, stream},
+		{"traffic in both directions (-b)", s.Bidirectional, stream},
+		{"completion moderation (-Q)", s.SignalEvery > 1, stream},
+		{"a post list (-l)", s.PostList > 1, stream},
+		{"inline data (-I)", s.Inline > 0, t.sends() || t.writes()},
+		{"a limit on outstanding Reads (-o)", s.Outstanding > 0, t.fetches()},
+		{"a shared receive queue (--use-srq)", s.SRQ, t.sends()},
+		{"an atomic type (-A)", s.CmpSwap, t.atomic()},
+		{"pacing (--rate)", s.Rate > 0, t.Latency()},
+		{"a list of samples (-U, -H)", s.KeepSamples, t.Latency()},
+		{"sleeping on events (-e)", s.Events, t != WriteLat},
+	} {
+		if f.given && !f.applies {
+			return fmt.Errorf("%s does not apply to %s", f.name, t)
+		}
+	}
+	timed := s.Duration > 0
+	for _, f := range []struct {
+		names string
+		clash bool
+	}{
+		{"a size (-s) and a sweep of sizes (-a)", s.Size > 0 && s.AllSizes},
+		{"a duration (-D) and a sweep of sizes (-a)", timed && s.AllSizes},
+		{"a duration (-D) and a number of iterations (-n)", timed && s.Iterations > 0},
+		{"a duration (-D) and a number of warm-up iterations (--warmup)", timed && s.Warmup > 0},
+		{"a duration (-D) and a list of samples (-U, -H)", timed && s.KeepSamples},
+		{"checking payloads (--verify) and completion moderation (-Q)", s.Verify && s.SignalEvery > 1},
+	} {
+		if f.clash {
+			return fmt.Errorf("%s do not go together", f.names)
+		}
+	}
+	if s.Margin > 0 && !timed {
+		return fmt.Errorf("a margin (-f) needs a duration (-D)")
+	}
+	return nil
+}
+
+func (s *Suite) sizes() []int {
+	if !s.AllSizes {
+		return []int{s.Size}
+	}
+	var sizes []int
+	for size := 2; size <= largestSweepSize; size *= 2 {
+		sizes = append(sizes, size)
+	}
+	return sizes
+}
+
+func (s *Suite) opcode() verbs.Opcode {
+	switch t := s.Test; {
+	case t.writes():
+		return verbs.OpWrite
+	case s.CmpSwap:
+		return verbs.OpCmpSwap
+	case t.atomic():
+		return verbs.OpFetchAdd
+	case t.fetches():
+		return verbs.OpRead
+	}
+	return verbs.OpSend
+}
+
+// A term is a setting on which two ends must agree.
+type term struct {
+	key, flag string
+	applies   bool
+	value     any
+}
+
+func (s *Suite) terms() []term {
+	t, timed := s.Test, s.Duration > 0
+	stream := !t.Latency() && !t.tcp()
+	return []term{
+		{"all_sizes", "-a", s.AllSizes, s.AllSizes},
+		{"size", "-s", !s.AllSizes, s.Size},
+		{"duration_seconds", "-D", timed, s.Duration.Seconds()},
+		{"margin_seconds", "-f", timed, s.Margin.Seconds()},
+		{"iterations", "-n", !timed, s.Iterations},
+		{"warmup", "--warmup", !timed || s.Warmup < 0, max(s.Warmup, 0)},
+		{"verify", "--verify", true, s.Verify},
+		{"tx_depth", "-t", t != TCPLat, s.TxDepth},
+		{"rx_depth", "-r", t.sends(), s.RxDepth},
+		{"qps", "-q", stream, s.QPs},
+		{"bidirectional", "-b", stream, s.Bidirectional},
+		{"cq_mod", "-Q", stream, s.SignalEvery},
+		{"post_list", "-l", stream, s.PostList},
+		{"inline", "-I", t.sends() || t.writes(), s.Inline},
+		{"outstanding", "-o", s.Outstanding > 0, s.Outstanding},
+		{"srq", "--use-srq", t.sends(), s.SRQ},
+		{"cmp_swap", "-A", t.atomic(), s.CmpSwap},
+		{"rate", "--rate", s.Rate > 0, s.Rate},
+	}
+}
+
+// Settings returns what affects the figures, defaults included, for
+// [Report.Config]. It is empty if Check fails.
+func (s Suite) Settings() map[string]any {
+	settings := map[string]any{}
+	s, err := s.resolve()
+	if err != nil {
+		return settings
+	}
+	for _, t := range s.terms() {
+		if t.applies {
+			settings[t.key] = t.value
+		}
+	}
+	settings["events"], settings["pinned"] = s.Events, len(s.CPUs) > 0
+	return settings
+}

@@ -1,0 +1,421 @@
+package bench
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// flow is the state of a lane in a bandwidth test. Its numbers count messages
+// since the connection was made.
+type flow struct {
+	goal      int64 // where this burst ends
+	signaled  int64 // the last message that will give a completion
+	completed int64
+	slot      int // of the next message
+
+	// A Send that finds no receive ends an iWARP connection. So the receiver Writes
+	// its count to the sender now and then, as credit for the receives that it has
+	// posted again.
+	credit    int64 // the last count that came
+	credited  int64 // the last that left
+	crediting bool  // that Write has not completed
+	// perftest's counts start again at each size.
+	postedBefore, receivedBefore int64
+}
+
+// The credit region has the word that the peer writes, and the source of our
+// Writes in another cache line. perftest uses its host's byte order, which is
+// little-endian wherever it is likely to run.
+const (
+	creditSize   = 4
+	creditSource = 128
+	creditRegion = 256
+)
+
+// A stream runs one size of a bandwidth test, in both directions if need be.
+type stream struct {
+	*session
+	size          int
+	slots, stride int
+	list          int64 // requests in a post
+	op            verbs.Opcode
+	flags         verbs.SendFlags
+	buffers       [][]verbs.SGE // for each lane: the slots, then those to read back into
+	sends         []verbs.SendWR
+	recvs         []verbs.RecvWR
+	extra         [1]verbs.SendWR
+	extraSGE      [1]verbs.SGE
+	word          [creditSize]byte
+
+	window     int64 // receives that a sender may count on; 0 if it needs none
+	lastCredit int64 // no credit follows one above this
+	arrived    int64 // messages received, on all lanes
+	sent       int64
+	turn       int // empty polls in a row
+
+	probes int   // in flight
+	probed int64 // what they will confirm
+	tally  *tally
+}
+
+func (s *session) newStream(size int) *stream {
+	st := &stream{session: s, size: size, op: s.opcode(), list: int64(s.PostList), lastCredit: forever}
+	st.slots, st.stride = s.slots(size)
+	if size <= s.Inline {
+		st.flags = verbs.Inline
+	}
+	st.sends = make([]verbs.SendWR, s.PostList*s.requestsPerMessage())
+	st.recvs = make([]verbs.RecvWR, 0, len(s.wcs))
+	for _, l := range s.lanes {
+		sges := make([]verbs.SGE, st.slots*s.requestsPerMessage())
+		for i := range sges {
+			sges[i] = verbs.SGE{Buf: l.local.Bytes()[i*st.stride:][:size], LKey: l.local.LKey()}
+		}
+		st.buffers = append(st.buffers, sges)
+		l.slot = int(l.posted % int64(st.slots))
+		if s.ctl.Stock {
+			l.postedBefore, l.receivedBefore = l.posted, l.received
+			l.credit, l.credited = l.posted, l.received
+		}
+	}
+	if s.Test != SendBW {
+		return st
+	}
+	st.window = int64(s.recvDepth())
+	if s.ctl.Stock {
+		st.window = int64(s.RxDepth)
+		if s.Duration == 0 {
+			st.window = max(min(st.window, int64(s.Iterations)), 2)
+		}
+		if !s.AllSizes {
+			st.window += st.window % 2
+		}
+		st.list = min(st.list, st.window/2)
+		if s.Duration == 0 {
+			// A credit that perftest did not wait for could land after it has zeroed its
+			// word for the next size, and would stall it.
+			st.lastCredit = int64(s.Iterations) - st.window
+		}
+	}
+	return st
+}
+
+func (s *stream) run(ctx context.Context, res *Result) error {
+	warmup := max(s.Warmup, 0)
+	if s.ctl.Stock && s.Test == SendBW {
+		warmup = 0 // perftest receives just so many
+	}
+	expected := (int64(warmup) + int64(s.Iterations)) * int64(len(s.lanes))
+	if !s.client && !s.Bidirectional {
+		return s.listen(ctx, expected, res)
+	}
+	for _, l := range s.lanes {
+		res.Unconfirmed = res.Unconfirmed || !l.canRead && !s.Test.fetches()
+	}
+	began, err := now(), s.bandwidth(ctx, s, warmup, res)
+	if err != nil || s.Test != SendBW || !s.Bidirectional {
+		return err
+	}
+	if s.Duration == 0 {
+		return s.listen(ctx, expected, new(Result))
+	}
+	if s.ctl.Stock { // it sends no row, so count the other direction here
+		var inbound Result
+		inbound.setRates(s.arrived, s.arrived*int64(s.size), now()-began)
+		res.addDirection(inbound)
+	}
+	return nil
+}
+
+// listen only receives, until the expected messages have come or time is up.
+func (s *stream) listen(ctx context.Context, expected int64, res *Result) error {
+	if s.Duration == 0 {
+		s.goal.Store(expected)
+		began := now()
+		for s.arrived < expected {
+			if err := s.pump(ctx, s.Events); err != nil {
+				return err
+			}
+			s.done.Store(s.arrived)
+		}
+		if s.ctl.Stock {
+			res.Iterations = expected
+			res.setRates(expected, expected*int64(s.size), now()-began)
+		}
+		return nil
+	}
+	for s.arrived == 0 {
+		if err := s.pump(ctx, s.Events); err != nil {
+			return err
+		}
+	}
+	tt := s.timetable()
+	ctx, cancel := tt.limit(ctx)
+	defer cancel()
+	for {
+		before := s.arrived
+		if err := s.pump(ctx, s.Events); errors.Is(err, errTimeUp) {
+			break
+		} else if err != nil {
+			return err
+		}
+		if s.ctl.Stock && s.arrived > before {
+			if t := now(); t >= tt.from && t < tt.to {
+				res.Iterations += s.arrived - before
+			}
+		}
+	}
+	res.setRates(res.Iterations, res.Iterations*int64(s.size), tt.to-tt.from)
+	return nil
+}
+
+func (s *stream) burst(ctx context.Context, count int64, until time.Duration, probes bool, c *tally) error {
+	for _, l := range s.lanes {
+		l.goal = l.posted + min(count, forever-l.posted)
+	}
+	s.tally = c
+	before := s.sent
+	for {
+		more, starved := false, false
+		for _, l := range s.lanes {
+			short, err := s.fill(l)
+			if err != nil {
+				return err
+			}
+			more, starved = more || l.posted < l.goal, starved || short
+		}
+		if !more {
+			break
+		}
+		s.done.Store(s.sent)
+		// A credit raises no event, so a sender that needs one cannot sleep.
+		if err := s.pump(ctx, s.Events && !starved); err != nil {
+			return err
+		}
+		if !probes && until == forever {
+			continue
+		}
+		t := now()
+		if t >= until {
+			break
+		}
+		if probes && s.probes == 0 && t-c.at >= probeInterval {
+			if err := s.probe(s.sent - before); err != nil {
+				return err
+			}
+		}
+	}
+	if err := s.awaitProbes(ctx); err != nil {
+		return err
+	}
+	if err := s.probe(s.sent - before); err != nil {
+		return err
+	}
+	return s.awaitProbes(ctx)
+}
+
+func (s *stream) awaitProbes(ctx context.Context) (err error) {
+	for s.probes > 0 && err == nil {
+		err = s.pump(ctx, s.Events)
+	}
+	return err
+}
+
+// probe posts an empty Read behind the messages of each lane. Its response proves
+// that they were placed (RFC 5040 §5.5), whereas a Send or Write completes as soon
+// as TCP has it. It needs no access right (§5.2.1), but it does need an ORD.
+func (s *stream) probe(messages int64) error {
+	s.probes, s.probed = len(s.lanes), messages
+	for _, l := range s.lanes {
+		op := verbs.OpRead
+		if !l.canRead && !s.Test.fetches() {
+			op = verbs.OpWrite
+		}
+		l.signaled = l.posted
+		if err := s.postExtra(l, op, l.id(forProbe, l.posted), l.local, 0, 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stream) postExtra(l *lane, op verbs.Opcode, id uint64, mr verbs.MR, offset, length int) error {
+	s.extraSGE[0] = verbs.SGE{Buf: mr.Bytes()[offset:][:length], LKey: mr.LKey()}
+	s.extra[0] = verbs.SendWR{ID: id, Op: op, SGL: s.extraSGE[:], Remote: l.peer}
+	_, err := l.qp.PostSend(s.extra[:])
+	return err
+}
+
+// fill posts what the lane has room for, and reports whether it lacks credit.
+func (s *stream) fill(l *lane) (starved bool, err error) {
+	depth, every, op := int64(s.TxDepth), int64(s.SignalEvery), s.op
+	buffers := s.buffers[l.index]
+	for {
+		n := min(s.list, l.goal-l.posted)
+		if n == 0 || l.posted+n-l.completed > depth {
+			return false, nil
+		}
+		if s.window > 0 && l.posted+n-l.credit >= s.window {
+			if err := s.readCredit(l); err != nil || l.posted+n-l.credit >= s.window {
+				return true, err
+			}
+		}
+		wrs := s.sends[:n]
+		for i := range wrs {
+			wr := &wrs[i]
+			wr.Op, wr.Flags, wr.SGL = op, s.flags|verbs.Unsignaled, buffers[l.slot:l.slot+1]
+			wr.Remote = l.peer.Add(l.slot * s.stride)
+			if op >= verbs.OpFetchAdd {
+				wr.Atomic = increment(l.posted / int64(s.slots))
+			}
+			if l.slot++; l.slot == s.slots {
+				l.slot = 0
+			}
+			l.posted++
+			// Unsignaled work must never keep the next list from fitting.
+			if run := l.posted - l.signaled; run >= every || run+s.list > depth {
+				wr.ID, wr.Flags, l.signaled = l.id(forData, l.posted), s.flags, l.posted
+			}
+		}
+		if s.Verify {
+			wrs = s.prepareChecks(l, wrs)
+		}
+		if _, err := l.qp.PostSend(wrs); err != nil {
+			return false, err
+		}
+		s.sent += n
+	}
+}
+
+// prepareChecks gives the requests just built their payloads. A Write's target
+// hears nothing of it, so each is followed by a Read that brings it back.
+func (s *stream) prepareChecks(l *lane, wrs []verbs.SendWR) []verbs.SendWR {
+	n := len(wrs)
+	for i := range n {
+		wr, seq := &wrs[i], l.posted-int64(n-i)
+		slot := int(seq % int64(s.slots))
+		if s.Test.fetches() {
+			s.spoil(wr.SGL[0].Buf, slot*s.stride)
+			continue
+		}
+		fillPayload(wr.SGL[0].Buf, seq, s.client)
+		if s.Test == WriteBW {
+			sink := s.buffers[l.index][s.slots+slot:][:1]
+			fillPayload(sink[0].Buf, seq, !s.client)
+			wr.Flags |= verbs.Unsignaled
+			wrs = append(wrs, verbs.SendWR{ID: wr.ID, Op: verbs.OpRead, SGL: sink, Remote: wr.Remote})
+		}
+	}
+	return wrs
+}
+
+// check verifies message seq, which has just completed.
+func (s *stream) check(l *lane, seq int64) error {
+	slot, buffers := int(seq%int64(s.slots)), s.buffers[l.index]
+	switch {
+	case s.Test == WriteBW:
+		return checkPayload(buffers[s.slots+slot].Buf, seq, s.client)
+	case s.Test.fetches():
+		return s.checkFetched(buffers[slot].Buf, slot*s.stride, seq/int64(s.slots))
+	}
+	return nil
+}
+
+func (s *stream) readCredit(l *lane) error {
+	err := l.qp.Peek(l.credits, 0, s.word[:])
+	// The word wraps, and may be left over from the size before. Only a count between
+	// the last one and what was sent is news.
+	unreceived := int64(uint32(l.posted-l.postedBefore) - binary.LittleEndian.Uint32(s.word[:]))
+	l.credit = max(l.credit, l.posted-unreceived)
+	return err
+}
+
+func (s *stream) giveCredit(l *lane) error {
+	if l.crediting || l.received-l.credited < max(s.window/3, 1) || l.credited-l.receivedBefore > s.lastCredit {
+		return nil
+	}
+	l.crediting, l.credited = true, l.received
+	binary.LittleEndian.PutUint32(l.credits.Bytes()[creditSource:], uint32(l.received-l.receivedBefore))
+	return s.postExtra(l, verbs.OpWrite, l.id(forCredit, 0), l.credits, creditSource, creditSize)
+}
+
+// repost puts back the receives gathered from one lane's messages.
+func (s *stream) repost(l *lane) error {
+	if len(s.recvs) == 0 {
+		return nil
+	}
+	_, err := l.receives.PostRecv(s.recvs)
+	s.arrived += int64(len(s.recvs))
+	s.recvs = s.recvs[:0]
+	if err != nil {
+		return err
+	}
+	return s.giveCredit(l)
+}
+
+// pump handles one batch of completions, which may be empty unless it sleeps.
+func (s *stream) pump(ctx context.Context, sleeps bool) (err error) {
+	var wcs []verbs.Completion
+	if sleeps {
+		wcs, err = s.sleep(ctx)
+	} else {
+		var n int
+		n, err = s.cq.Poll(s.wcs[:])
+		wcs = s.wcs[:n]
+	}
+	if err != nil {
+		return err
+	}
+	if len(wcs) == 0 {
+		s.turn++
+		return idle(ctx, s.turn)
+	}
+	s.turn = 0
+	var from *lane // whose receives are being gathered
+	for i := range wcs {
+		wc := &wcs[i]
+		if wc.Status != verbs.StatusOK {
+			return wc.Err()
+		}
+		purpose, l, n := s.parseID(wc.ID)
+		if purpose == forReceive && s.srq != nil {
+			l = s.byQP[wc.QP]
+		}
+		// Credit must not be given for a receive that is still to be posted.
+		if l != from || purpose == forCredit {
+			if err = s.repost(from); err != nil {
+				return err
+			}
+			from = l
+		}
+		switch purpose {
+		case forReceive:
+			s.recvs = s.recvs[:len(s.recvs)+1]
+			s.recvs[len(s.recvs)-1], err = s.take(l, wc, s.size)
+		case forData:
+			l.completed = max(l.completed, n) // siw completes a Send ahead of an earlier probe
+			if s.Verify {
+				err = s.check(l, n-1)
+			}
+		case forProbe:
+			l.completed = max(l.completed, n)
+			if s.probes--; s.probes == 0 {
+				s.tally.confirm(s.probed)
+			}
+		case forCredit:
+			l.crediting = false
+			err = s.giveCredit(l)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err = s.repost(from); err != nil {
+		return err
+	}
+	return ended(ctx)
+}

@@ -1,0 +1,240 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/goiwarp/iwarp/bench"
+)
+
+// A metric is something that a run measures.
+type metric struct {
+	name, unit string
+	scale      float64 // of the unit, in what a sample holds
+	higherWins bool
+}
+
+var (
+	median    = metric{"median", "µs", 1, false}
+	mean      = metric{"mean", "µs", 1, false}
+	p99       = metric{"p99", "µs", 1, false}
+	rate      = metric{"rate", "M/s", 1e6, true}
+	bandwidth = metric{"bandwidth", "MiB/s", 1 << 20, true}
+)
+
+// A sample is what one run gave: microseconds, and messages or bytes a second.
+type sample map[metric]float64
+
+// A contender is a tool with its settings.
+type contender struct {
+	name string
+	run  func(context.Context, *arena) (sample, error)
+
+	samples []sample
+	err     error
+}
+
+func words(format string, args ...any) []string { return strings.Fields(fmt.Sprintf(format, args...)) }
+
+func wholeSeconds(d time.Duration) int { return int(math.Ceil(d.Seconds())) }
+
+// ours runs "iwarp args" by the clock.
+func ours(args string) *contender {
+	return oursFor(args, func(a *arena) string { return fmt.Sprintf("-D %g -f 0", a.time.Seconds()) })
+}
+
+func oursFor(args string, timing func(*arena) string) *contender {
+	return &contender{name: "iwarp " + args, run: func(ctx context.Context, a *arena) (sample, error) {
+		command := append([]string{a.iwarp}, words("%s %s -p {port} --json", args, timing(a))...)
+		server := slices.Concat(command, words("--bind {addr}"))
+		if strings.HasPrefix(args, "pingpong") {
+			server = append(server, "-T", "0")
+		}
+		out, err := a.pair(ctx, server, append(command, "{addr}"))
+		if err != nil {
+			return nil, err
+		}
+		return parseOurs(out)
+	}}
+}
+
+func parseOurs(out string) (sample, error) {
+	var report bench.Report
+	if err := json.Unmarshal([]byte(out), &report); err != nil || len(report.Results) != 1 {
+		return nil, fmt.Errorf("not a report with one result: %s", out)
+	}
+	res := report.Results[0]
+	if l := res.Latency; l != nil {
+		return sample{median: l.P50, mean: l.Mean, p99: l.P99}, nil
+	}
+	return sample{rate: res.MessagesPerSecond, bandwidth: res.BytesPerSecond}, nil
+}
+
+// numbers returns what the groups of pattern match, all of which must be positive.
+func numbers(out, pattern string) ([]float64, error) {
+	match := regexp.MustCompile(pattern).FindStringSubmatch(out)
+	if match == nil {
+		return nil, fmt.Errorf("no result in its output:\n%s", out)
+	}
+	var values []float64
+	for _, text := range match[1:] {
+		v, err := strconv.ParseFloat(text, 64)
+		if err != nil || !(v > 0) || math.IsInf(v, 0) {
+			return nil, fmt.Errorf("%q is no result, in its output:\n%s", text, out)
+		}
+		values = append(values, v)
+	}
+	return values, nil
+}
+
+// counted is for a tool that takes a number of iterations and no time. Its first
+// run goes by a guess of the iterations in a second, and each later one by the
+// run before.
+func counted(name string, guess float64, command func(a *arena, n int) (server, client []string),
+	parse func(out string) (sample, error),
+) *contender {
+	return &contender{name: name, run: func(ctx context.Context, a *arena) (sample, error) {
+		server, client := command(a, max(int(guess*a.time.Seconds()), 100))
+		out, err := a.pair(ctx, server, client)
+		if err != nil {
+			return nil, err
+		}
+		s, err := parse(out)
+		if guess = s[rate]; s[mean] > 0 {
+			guess = 1e6 / (2 * s[mean])
+		}
+		return s, err
+	}}
+}
+
+func ucx(test string, size int, guess float64) *contender {
+	const tool = "env UCX_TLS=tcp UCX_NET_DEVICES=lo ucx_perftest -p {port}"
+	return counted(fmt.Sprintf("UCX %s -s %d", test, size), guess,
+		func(_ *arena, n int) (server, client []string) {
+			return words(tool), words(tool+" {addr} -t %s -s %d -n %d -w %d -f -v", test, size, n, n/10)
+		},
+		func(out string) (sample, error) { return parseUCX(out, test == "tag_lat") })
+}
+
+// parseUCX reads the figures over the whole run, not those of its last interval.
+func parseUCX(out string, latency bool) (sample, error) {
+	v, err := numbers(out, `overall_mr\s+\d+,[^,]*,[^,]*,([^,]+),[^,]*,([^,]+),[^,]*,(\d+)`)
+	switch {
+	case err != nil:
+		return nil, err
+	case latency:
+		return sample{mean: v[0]}, nil
+	}
+	return sample{bandwidth: v[1] * (1 << 20), rate: v[2]}, nil
+}
+
+func libfabric() *contender {
+	const tool = "fi_pingpong -p tcp -e msg -d lo -S 64 -I %d"
+	return counted("libfabric fi_pingpong -S 64", 60e3,
+		func(_ *arena, n int) (server, client []string) {
+			return words(tool+" -B {port}", n), words(tool+" -P {port} {addr}", n)
+		}, parseLibfabric)
+}
+
+func parseLibfabric(out string) (sample, error) {
+	v, err := numbers(out, `usec/xfer +Mxfers/sec\s+(?:\S+ +){6}(\S+)`)
+	if err != nil {
+		return nil, err
+	}
+	return sample{mean: v[0]}, nil
+}
+
+// timed is for a tool that takes whole seconds, as %d in its client's command.
+func timed(name, server, client string, parse func(out string) (sample, error)) *contender {
+	return &contender{name: name, run: func(ctx context.Context, a *arena) (sample, error) {
+		out, err := a.pair(ctx, strings.Fields(server), words(client, wholeSeconds(a.time)))
+		if err != nil {
+			return nil, err
+		}
+		return parse(out)
+	}}
+}
+
+func sockperf() *contender {
+	const where = " --tcp --nonblocked -i {addr} -p {port}"
+	return timed("sockperf --nonblocked -m 64", "sockperf server"+where, "sockperf ping-pong -m 64 -t %d"+where, parseSockperf)
+}
+
+func parseSockperf(out string) (sample, error) {
+	v, err := numbers(out, `(?s)Latency is (\S+) usec.*percentile 99\.000 = +(\S+).*percentile 50\.000 = +(\S+)`)
+	if err != nil {
+		return nil, err
+	}
+	return sample{mean: v[0], p99: v[1], median: v[2]}, nil
+}
+
+func iperf3() *contender {
+	return timed("iperf3", "iperf3 -s -1 -B {addr} -p {port}", "iperf3 -c {addr} -p {port} -t %d -J", parseIperf3)
+}
+
+func parseIperf3(out string) (sample, error) {
+	var report struct {
+		End struct {
+			Received struct {
+				Bits float64 `json:"bits_per_second"`
+			} `json:"sum_received"`
+		}
+	}
+	if err := json.Unmarshal([]byte(out), &report); err != nil || report.End.Received.Bits <= 0 {
+		return nil, errors.New("no result in its output:\n" + out)
+	}
+	return sample{bandwidth: report.End.Received.Bits / 8}, nil
+}
+
+// perftestLatency runs the stock ib_send_lat, on a device or under iwarp exec.
+func perftestLatency(underExec bool, guess float64) *contender {
+	name := "ib_send_lat -R -s 64"
+	if underExec {
+		name = "iwarp exec -- " + name
+	}
+	return counted(name, guess, func(a *arena, n int) (server, client []string) {
+		if server = words("ib_send_lat -R -F -s 64 -n %d -p {port}", n); underExec {
+			server = append([]string{a.iwarp, "exec", "--"}, server...)
+		}
+		return server, append(slices.Clone(server), "{addr}")
+	}, parsePerftestLatency)
+}
+
+func parsePerftestLatency(out string) (sample, error) {
+	v, err := numbers(out, `99\.9% percentile\[usec\]\s+(?:\S+\s+){4}(\S+)\s+(\S+)`)
+	if err != nil {
+		return nil, err
+	}
+	return sample{median: v[0], mean: v[1]}, nil
+}
+
+// withMargins times a run so that perftest, which counts what TCP has merely
+// taken, starts and stops measuring with its socket equally full.
+func withMargins(a *arena) string { return fmt.Sprintf("-D %d -f 1", wholeSeconds(a.time)+2) }
+
+func perftestBandwidth() *contender {
+	return &contender{name: "ib_write_bw -R", run: func(ctx context.Context, a *arena) (sample, error) {
+		const tool = "ib_write_bw -R -F %s -p {port}"
+		out, err := a.pair(ctx, words(tool, withMargins(a)), words(tool+" {addr}", withMargins(a)))
+		if err != nil {
+			return nil, err
+		}
+		return parsePerftestBandwidth(out)
+	}}
+}
+
+func parsePerftestBandwidth(out string) (sample, error) {
+	v, err := numbers(out, `MsgRate\[Mpps\]\s+(?:\S+\s+){3}(\S+)`)
+	if err != nil {
+		return nil, err
+	}
+	return sample{bandwidth: v[0] * (1 << 20)}, nil
+}

@@ -1,0 +1,196 @@
+// Command shootout measures iwarp against UCX, libfabric and bare TCP on this
+// machine, and says which of the project's speed targets are met.
+//
+//	go run ./internal/cmd/shootout                 two processes on loopback
+//	go run ./internal/cmd/shootout -mode netns     two network namespaces, MTU 1500
+//	go run ./internal/cmd/shootout -mode lab       beside siw, in the lab's guest
+//	go run ./internal/cmd/shootout -mode device    on the RDMA device that has $RDMA_ADDR
+//
+// Every contender runs once in each round, so that a change in the machine's mood
+// reaches all alike, and only medians over the rounds are compared. It needs Linux,
+// and Debian's ucx-utils, libfabric-bin, sockperf, iperf3 and perftest.
+//
+// It prints Markdown. The exit status is 1 if a target was missed or a contender
+// failed, and 2 for a bad command line.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/goiwarp/iwarp/bench"
+)
+
+const module = "github.com/goiwarp/iwarp"
+
+type options struct {
+	mode   string
+	rounds int
+	time   time.Duration
+	rows   string
+	iwarp  string
+	list   bool
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.mode, "mode", "host", "where to measure: host, netns, lab or device")
+	flag.IntVar(&o.rounds, "rounds", 9, "how many times each contender runs")
+	flag.DurationVar(&o.time, "time", 750*time.Millisecond, "time measured in each run; some tools round it up to seconds")
+	flag.StringVar(&o.rows, "rows", "", "run only the rows whose name matches this `regexp`")
+	flag.StringVar(&o.iwarp, "iwarp", "", "the iwarp command to measure (default: build it from this module)")
+	flag.BoolVar(&o.list, "list", false, "list the rows, and run nothing")
+	flag.Parse()
+	rows, err := o.choose()
+	if err == nil && flag.NArg() > 0 {
+		err = fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "shootout:", err)
+		os.Exit(2)
+	}
+	if o.list {
+		for _, r := range rows {
+			fmt.Printf("%-18s %s\n", r.name, r.work)
+		}
+		return
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err = o.run(ctx, rows)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "shootout:", err)
+		os.Exit(1)
+	}
+}
+
+// choose checks the options and returns the rows that they select.
+func (o *options) choose() ([]row, error) {
+	build := map[string]func() []row{"host": hostRows, "netns": namespaceRows, "lab": deviceRows, "device": deviceRows}[o.mode]
+	filter, err := regexp.Compile(o.rows)
+	switch {
+	case build == nil:
+		return nil, fmt.Errorf("-mode is %q, but must be host, netns, lab or device", o.mode)
+	case o.rounds < 1 || o.time < 10*time.Millisecond:
+		return nil, errors.New("-rounds must be at least 1, and -time at least 10ms")
+	case err != nil:
+		return nil, fmt.Errorf("-rows: %w", err)
+	}
+	rows := slices.DeleteFunc(build(), func(r row) bool { return !filter.MatchString(r.name) })
+	if len(rows) == 0 {
+		return nil, fmt.Errorf("no row matches -rows %q; -list shows them", o.rows)
+	}
+	return rows, nil
+}
+
+func (o *options) run(ctx context.Context, rows []row) error {
+	if runtime.GOOS != "linux" {
+		return errors.New("the other contenders need Linux")
+	}
+	dir, err := os.MkdirTemp("", "shootout")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := o.build(ctx, dir, rows); err != nil {
+		return err
+	}
+	a := &arena{iwarp: o.iwarp, time: o.time, address: "127.0.0.1"}
+	switch o.mode {
+	case "lab":
+		return o.runInLab(ctx, len(contenders(rows)))
+	case "device":
+		err = a.useDevice(os.Getenv("RDMA_ADDR"))
+	case "netns":
+		defer a.close()
+		err = a.useNamespaces(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	began := time.Now()
+	if err := compete(ctx, a, contenders(rows), o.rounds, os.Stderr); err != nil {
+		return err
+	}
+	host := bench.NewReport("", "").Host
+	fmt.Printf("Medians of %d interleaved rounds of %v, mode %s, in %.0f s. %s, %d CPUs, Linux %s, %s.\n\n",
+		o.rounds, o.time, o.mode, time.Since(began).Seconds(), host.CPU, host.CPUs, host.Kernel, host.Go)
+	return printResults(os.Stdout, rows)
+}
+
+// build makes the command, unless one was given.
+func (o *options) build(ctx context.Context, dir string, rows []row) (err error) {
+	if o.iwarp != "" {
+		if o.iwarp, err = exec.LookPath(o.iwarp); err == nil {
+			o.iwarp, err = filepath.Abs(o.iwarp)
+		}
+		return err
+	}
+	o.iwarp = filepath.Join(dir, "iwarp")
+	args := []string{"go", "build", "-o", o.iwarp}
+	if o.mode == "lab" || o.mode == "device" {
+		args = append(args, "-tags", "ibverbs")
+	}
+	if _, err := output(ctx, append(args, module+"/cmd/iwarp")...); err != nil {
+		return fmt.Errorf("run this in a clone, or give -iwarp: %w", err)
+	}
+	return nil
+}
+
+// runInLab runs this program again, in the guest.
+func (o *options) runInLab(ctx context.Context, contenders int) error {
+	root, err := output(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module)
+	if err != nil {
+		return err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	limit := time.Minute + time.Duration(o.rounds*contenders)*(15*time.Second+2*o.time)
+	lab := exec.CommandContext(ctx, filepath.Join(strings.TrimSpace(root), "testdata", "lab", "lab"),
+		"run", "--timeout", strconv.Itoa(int(limit.Seconds())), "--", self, "-mode", "device", "-iwarp", o.iwarp,
+		"-rounds", strconv.Itoa(o.rounds), "-time", o.time.String(), "-rows", o.rows)
+	lab.Stdout, lab.Stderr = os.Stdout, os.Stderr
+	if err := lab.Run(); err != nil {
+		return fmt.Errorf("in the lab: %w", err)
+	}
+	return nil
+}
+
+// compete runs the rounds. A contender that fails is out, with its error.
+func compete(ctx context.Context, a *arena, all []*contender, rounds int, log io.Writer) error {
+	for round := range rounds {
+		fmt.Fprintf(log, "round %d of %d\n", round+1, rounds)
+		for _, c := range all {
+			if c.err != nil {
+				continue
+			}
+			sample, err := c.run(ctx, a)
+			if ctx.Err() != nil {
+				return errors.New("interrupted")
+			}
+			if c.err = err; err != nil {
+				fmt.Fprintf(log, "%s failed: %v\n", c.name, err)
+				continue
+			}
+			c.samples = append(c.samples, sample)
+		}
+		slices.Reverse(all) // so that none always follows the same neighbour
+	}
+	return nil
+}

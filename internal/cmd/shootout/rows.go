@@ -1,0 +1,75 @@
+package main
+
+import "fmt"
+
+// A row compares one of our figures with the best of some others.
+type row struct {
+	name, work string
+	metric     metric
+	ours       *contender
+	against    []*contender
+	// target is the ratio to stay under, or for a rate to reach. Zero means that
+	// the row is only for the record.
+	target float64
+}
+
+func best(of ...*contender) []*contender { return of }
+
+func hostRows() []row {
+	var (
+		send     = ours("send_lat -s 64")
+		sock     = sockperf()
+		spinning = best(sock, ours("tcp_lat -s 64"))
+		blocking = best(ours("tcp_lat -s 64 -e"))
+		ucxRate  = best(ucx("tag_bw", 64, 200e3))
+		ucx64K   = best(ucx("tag_bw", 64<<10, 30e3))
+		ucx1M    = best(ucx("tag_bw", 1<<20, 4e3))
+		write64K = ours("write_bw -s 64K")
+		pingpong = oursFor("pingpong -P -s 64", func(a *arena) string { return fmt.Sprintf("-T %g", a.time.Seconds()) })
+	)
+	return []row{
+		{"send-tcp", "64 B Send, polling", median, send, spinning, 1.10},
+		{"send-p99", "64 B Send, polling", p99, send, spinning, 1.5},
+		// These two tools give no median of the whole run.
+		{"send-ucx", "64 B Send, polling", mean, send, best(ucx("tag_lat", 64, 100e3)), 1},
+		{"send-libfabric", "64 B Send, polling", mean, send, best(libfabric()), 1},
+		{"send-blocking", "64 B Send, blocking", median, ours("send_lat -s 64 -e"), blocking, 0.8},
+		{"send-nospin", "64 B Send, blocking, no spinning", median, ours("send_lat -s 64 -e --spin none"), blocking, 1.4},
+		{"write-lat", "64 B Write, polling memory", median, ours("write_lat -s 64"), best(send), 1.15},
+		{"read-lat", "64 B Read, target asleep", median, ours("read_lat -s 64"), best(send), 3},
+		{"pingpong", "64 B pingpong, polling", median, pingpong, best(sock), 1.3},
+		{"exec", "64 B Send from C", median, perftestLatency(true, 80e3), best(send), 1.2},
+		{"rate-send", "64 B Sends, depth 128", rate, ours("send_bw -s 64"), ucxRate, 10},
+		{"rate-write", "64 B Writes, depth 128", rate, ours("write_bw -s 64"), ucxRate, 10},
+		{"64k-write", "64 KiB Write", bandwidth, write64K, ucx64K, 1.3},
+		{"64k-send", "64 KiB Send", bandwidth, ours("send_bw -s 64K"), ucx64K, 1.3},
+		{"64k-read", "64 KiB Read", bandwidth, ours("read_bw -s 64K"), ucx64K, 1.3},
+		{"64k-tcp", "64 KiB Write", bandwidth, write64K, best(iperf3(), ours("tcp_bw -s 64K")), 0},
+		{"1m-write", "1 MiB Write", bandwidth, ours("write_bw -s 1M"), ucx1M, 0.65},
+		{"1m-nocrc", "1 MiB Write, no CRC", bandwidth, ours("write_bw -s 1M --no-crc"), ucx1M, 0.95},
+		{"portable-lat", "64 B Send, portable transport", median, ours("send_lat -s 64 --portable"), best(send), 0},
+		{"portable-bw", "64 KiB Write, portable transport", bandwidth, ours("write_bw -s 64K --portable --crc on"), best(write64K), 0},
+	}
+}
+
+func namespaceRows() []row {
+	tcp := best(iperf3(), ours("tcp_bw -s 64K"))
+	return []row{
+		{"aligned-64k", "64 KiB Write, FPDUs aligned", bandwidth, ours("write_bw -s 64K"), tcp, 0},
+		{"unaligned-64k", "64 KiB Write, unaligned", bandwidth, ours("write_bw -s 64K --unaligned"), tcp, 0},
+		{"aligned-1m", "1 MiB Write, FPDUs aligned", bandwidth, ours("write_bw -s 1M"), tcp, 0},
+		{"unaligned-1m", "1 MiB Write, unaligned", bandwidth, ours("write_bw -s 1M --unaligned"), tcp, 0},
+	}
+}
+
+func deviceRows() []row {
+	send, write := ours("send_lat -s 64 --backend ibv"), oursFor("write_bw --backend ibv", withMargins)
+	emulated := func(flags string) *contender { return oursFor("write_bw --backend emul"+flags, withMargins) }
+	return []row{
+		{"cgo-lat", "64 B Send, cgo backend", median, send, best(perftestLatency(false, 3e3)), 1.10},
+		{"cgo-bw", "64 KiB Write, cgo backend", bandwidth, write, best(perftestBandwidth()), 0.90},
+		{"emul-lat", "64 B Send, emulator", median, ours("send_lat -s 64 --backend emul"), best(send), 0},
+		{"emul-bw", "64 KiB Write, emulator", bandwidth, emulated(""), best(write), 0},
+		{"emul-nocrc", "64 KiB Write, emulator, no CRC as on siw", bandwidth, emulated(" --no-crc"), best(write), 0},
+	}
+}
