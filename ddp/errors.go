@@ -26,7 +26,7 @@ const (
 
 var errorText = map[Error]string{
 	ErrCatastrophic:    "DDP failed locally",
-	ErrInvalidSTag:     "a tagged segment had an invalid STag",
+	ErrInvalidSTag:     "a tagged segment had an invalid STag, or one that does not allow writing",
 	ErrBounds:          "a tagged segment fell outside its buffer",
 	ErrForeignSTag:     "a tagged segment had an STag that is not of this connection",
 	ErrTOWrap:          "a tagged segment's offset wrapped around",

@@ -15,6 +15,10 @@ type Decoder struct {
 	phase phase
 }
 
+// Resume makes the next FPDU start offset bytes after the setup frame, a
+// multiple of 4. It is for analysers, whose captures can lack part of a stream.
+func (d *Decoder) Resume(offset int64) { d.phase = phase(offset % markerPeriod) }
+
 // Peek tells the lengths of the FPDU that b starts with and of its ULPDU. Both
 // are 0 if b is too short to tell.
 func (d *Decoder) Peek(b []byte) (fpdu, ulpdu int) {

@@ -13,7 +13,8 @@ type Offer struct {
 	IRD, ORD Depth
 	// MaxIRD is how far IRD may be raised to cover the peer's ORD.
 	MaxIRD Depth
-	// FixedDepths sends NotNegotiated in place of IRD and ORD, and keeps both.
+	// FixedDepths sends NotNegotiated in place of IRD and ORD. A peer that states
+	// its own IRD still caps ORD.
 	FixedDepths bool
 }
 
@@ -101,8 +102,8 @@ func (o *Offer) Reply(req *Frame, privateData []byte) (Frame, Terms) {
 	if !o.FixedDepths && req.ORD != NotNegotiated {
 		f.IRD = t.IRD
 	}
+	t.ORD = min(t.ORD, req.IRD) // NotNegotiated is above any depth
 	if !o.FixedDepths && req.IRD != NotNegotiated {
-		t.ORD = min(t.ORD, req.IRD)
 		f.ORD = t.ORD
 	}
 	return f, t
@@ -125,9 +126,7 @@ func (o *Offer) Conclude(rep *Frame) (Terms, error) {
 	if !rep.Enhanced {
 		return t, nil
 	}
-	if !o.FixedDepths && rep.IRD != NotNegotiated {
-		t.ORD = min(t.ORD, rep.IRD)
-	}
+	t.ORD = min(t.ORD, rep.IRD) // NotNegotiated is above any depth
 	if !o.FixedDepths && rep.ORD != NotNegotiated && rep.ORD > t.IRD {
 		if rep.ORD > o.MaxIRD {
 			return t, fmt.Errorf("%w: the peer wants %d, and the limit is %d", ErrIRD, rep.ORD, o.MaxIRD)

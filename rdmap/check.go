@@ -82,9 +82,9 @@ func (s *Stream) checkWrite(seg *Segment) (err error) {
 	if !ok {
 		return seg.Refuse(ddp.ErrInvalidSTag)
 	}
-	// DDP has no code for a missing right, so RDMAP's is used.
+	// DDP has no code of its own for a missing right (RFC 5041 §7.1).
 	if !buf.Foreign && rights&RightWrite == 0 {
-		return seg.Refuse(ErrAccess)
+		return seg.Fault(ddp.ErrInvalidSTag, seg.Refuse(ErrAccess).Error())
 	}
 	if seg.Offset, err = buf.Locate(seg.Header.TO, seg.Len); err != nil {
 		return seg.Refuse(err)
