@@ -43,6 +43,8 @@ var Table = []Option{
 		-1, func(c *config) *time.Duration { return &c.KeepAlive }),
 	duration("recv-wait", "let a Send wait this long for its receive, which no adapter does (default 0s)",
 		0, func(c *config) *time.Duration { return &c.RecvWait }),
+	duration("refused-wait", "keep trying to connect for this long while nobody listens (default 0s)",
+		0, func(c *config) *time.Duration { return &c.RefusedWait }),
 	number("spin", "N", "empty polls that a blocking wait makes before it sleeps, or none",
 		1, 1<<30, verbs.None, func(c *config) *int { return &c.Spin }),
 	custom("emul-devices", "NAME=PREFIX,...", "devices to present, each with its local addresses (default emul0, with all)",

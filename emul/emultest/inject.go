@@ -1,0 +1,144 @@
+package emultest
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/goiwarp/iwarp/emul"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// ErrInjected is wrapped by the errors that faults return from calls, and by
+// the cause of a device's failure. A fault on the wire shows only as what it
+// leads to.
+var ErrInjected = errors.New("injected fault")
+
+// ApplyFaults adds faults to cfg. The same seed makes the same choices. The
+// counts belong to cfg, so providers that are opened from it share them.
+//
+// Faults from [Cut] to [IgnoreConnect] wrap cfg.Network, so set that first. If
+// it is nil they wrap portable TCP, which by default does not ask for CRCs;
+// with [Corrupt] it does.
+func ApplyFaults(cfg *emul.Config, seed uint64, faults ...Fault) error {
+	in := new(injector)
+	rng := rand.New(rand.NewPCG(seed, 0))
+	for _, f := range faults {
+		if err := f.check(); err != nil {
+			return err
+		}
+		t := &trigger{Fault: f, random: rng.Uint64()}
+		t.At = max(f.At, 1)
+		if f.UpTo != 0 {
+			t.At += rng.Int64N(f.UpTo - t.At + 1)
+		}
+		t.UpTo = 0
+		in.triggers[f.Kind] = append(in.triggers[f.Kind], t)
+		if f.Kind == Delay {
+			in.delay += f.Duration
+		}
+		if f.Rate != 0 && (in.rate == 0 || f.Rate < in.rate) {
+			in.rate = f.Rate
+		}
+	}
+	if in.has(Cut, IgnoreConnect) {
+		inner := cfg.Network
+		if inner == nil {
+			inner = emul.TCP(*cfg)
+			if cfg.CRC == emul.CRCAuto && !in.has(Corrupt, Corrupt) {
+				cfg.CRC = emul.CRCOff
+			}
+		}
+		cfg.Network = &faultyNetwork{inner: inner, in: in}
+	}
+	if in.has(FailRegister, FailDevice) {
+		// First, so that hooks which track requests never see one that is refused.
+		cfg.Hooks = slices.Concat([]emul.Hooks{in.hooks()}, cfg.Hooks)
+	}
+	return nil
+}
+
+// A trigger is a fault whose At has been chosen.
+type trigger struct {
+	Fault
+	random uint64
+	fired  atomic.Bool
+}
+
+func (t *trigger) err() error { return fmt.Errorf("%w %v", ErrInjected, t.Fault) }
+
+type injector struct {
+	triggers [len(faultNames)][]*trigger
+	counts   [len(faultNames)]atomic.Int64
+	delay    time.Duration
+	rate     int64
+}
+
+// has reports whether there is a fault of a kind from first to last.
+func (in *injector) has(first, last FaultKind) bool {
+	return slices.ContainsFunc(in.triggers[first:last+1], func(ts []*trigger) bool { return ts != nil })
+}
+
+// take uses up the earliest fault of a kind that lies in events after+1 to upTo.
+func (in *injector) take(kind FaultKind, after, upTo int64) *trigger {
+	for {
+		var next *trigger
+		for _, t := range in.triggers[kind] {
+			if after < t.At && t.At <= upTo && !t.fired.Load() && (next == nil || t.At < next.At) {
+				next = t
+			}
+		}
+		if next == nil || !next.fired.Swap(true) {
+			return next
+		}
+	}
+}
+
+// count notes n more events of a kind that counts over the provider.
+func (in *injector) count(kind FaultKind, n int) *trigger {
+	total := in.counts[kind].Add(int64(n))
+	return in.take(kind, total-int64(n), total)
+}
+
+func (in *injector) refuse(kind FaultKind) error {
+	if t := in.count(kind, 1); t != nil {
+		return fmt.Errorf("%w: %w", t.err(), syscall.ENOMEM)
+	}
+	return nil
+}
+
+func (in *injector) hooks() emul.Hooks {
+	return emul.Hooks{
+		Created: func(object any) error {
+			if _, ok := object.(verbs.MR); ok {
+				return in.refuse(FailRegister)
+			}
+			return nil
+		},
+		Posting: func(qp verbs.QP, wrs []verbs.SendWR) {
+			// Fail refuses only objects that are closed, and the post then says so.
+			if t := in.count(OverrunCQ, len(wrs)); t != nil {
+				_ = emul.Fail(qp.Config().SendCQ, t.err())
+			}
+			if t := in.count(FailDevice, len(wrs)); t != nil {
+				_ = emul.Fail(qp.(interface{ Device() verbs.Device }).Device(), t.err())
+			}
+		},
+		PostSend: func(verbs.QP, uint64, *verbs.SendWR) error { return in.refuse(FailPost) },
+		PostRecv: func(any, uint64, *verbs.RecvWR) error { return in.refuse(FailPostRecv) },
+		Retire: func(r emul.Retired) verbs.Status {
+			kind := FailCompletion
+			if r.Recv {
+				kind = FailReceive
+			}
+			if r.Status == verbs.StatusOK && in.count(kind, 1) != nil {
+				return verbs.StatusGeneralError
+			}
+			return r.Status
+		},
+	}
+}

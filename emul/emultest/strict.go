@@ -1,0 +1,197 @@
+package emultest
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/goiwarp/iwarp/emul"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// ApplyStrict adds strict mode's checks to cfg, and sets cfg.HoldFirstSend.
+// Without this call they cost nothing.
+//
+// Each misuse goes to report, once for each place in the program, and never
+// from two goroutines at once. It is called as an [emul.Hooks] function is, so
+// it must not block or use the emulator.
+func ApplyStrict(cfg *emul.Config, report func(*Misuse)) {
+	c := &checker{
+		report:   report,
+		reported: map[reportKey]bool{},
+		created:  map[any]stack{},
+		regions:  map[verbs.LKey][]verbs.MR{},
+		sends:    map[verbs.QP]*sendQueue{},
+		recvs:    map[any]*recvQueue{},
+		feeders:  map[verbs.CQ]*feeders{},
+	}
+	cfg.HoldFirstSend = true
+	cfg.Hooks = append(slices.Clip(cfg.Hooks), emul.Hooks{
+		Created: c.onCreated, Closed: c.onClosed, PostSend: c.onPostSend, PostRecv: c.onPostRecv,
+		Retire: c.onRetire, Polled: c.onPolled, Observed: c.onObserved, Placing: c.onPlacing, Hazard: c.onHazard,
+	})
+}
+
+// A checker is strict mode's view of a provider's objects.
+type checker struct {
+	mu       sync.Mutex
+	report   func(*Misuse)
+	reported map[reportKey]bool
+	created  map[any]stack
+	regions  map[verbs.LKey][]verbs.MR // keys are unique only within a device
+	sends    map[verbs.QP]*sendQueue
+	recvs    map[any]*recvQueue // by QP or SRQ
+	feeders  map[verbs.CQ]*feeders
+}
+
+type reportKey struct {
+	kind         MisuseKind
+	object, site string
+}
+
+// found reports a misuse of object, by r if that is not nil.
+func (c *checker) found(kind MisuseKind, object any, r *request, format string, args ...any) *Misuse {
+	m := &Misuse{Kind: kind, Object: object, detail: fmt.Sprintf(format, args...)}
+	if r != nil {
+		m.Request, m.Site = &Request{ID: r.ID, Op: r.Op}, r.posted.site()
+	} else {
+		m.Site = c.created[object].site()
+	}
+	if key := (reportKey{kind, noun(object), m.Site}); !c.reported[key] {
+		c.reported[key] = true
+		c.report(m)
+	}
+	return m
+}
+
+func noun(object any) string {
+	switch object.(type) {
+	case verbs.PD:
+		return "PD"
+	case verbs.MR:
+		return "MR"
+	case verbs.MW:
+		return "MW"
+	case verbs.CQ:
+		return "CQ"
+	case verbs.CompChannel:
+		return "completion channel"
+	case verbs.SRQ:
+		return "SRQ"
+	case verbs.QP:
+		return "QP"
+	case verbs.Listener:
+		return "listener"
+	}
+	return "endpoint"
+}
+
+func (c *checker) onCreated(object any) error {
+	at := callers()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.created[object] = at
+	switch o := object.(type) {
+	case verbs.MR:
+		c.regions[o.LKey()] = append(c.regions[o.LKey()], o)
+	case verbs.SRQ:
+		c.recvs[o] = newRecvQueue()
+	case verbs.CQ:
+		c.feeders[o] = &feeders{srqs: map[verbs.SRQ]int{}}
+	case verbs.QP:
+		cfg := o.Config()
+		c.sends[o], c.recvs[o] = &sendQueue{depth: cfg.SendDepth}, newRecvQueue()
+		c.feed(cfg, +1)
+		for _, cq := range []verbs.CQ{cfg.SendCQ, cfg.RecvCQ} {
+			if f := c.feeders[cq]; f != nil && f.depth > cq.Depth() {
+				c.found(CQTooSmall, cq, nil, "it holds %d completions, but with the QP made at %s its queues hold %d requests, "+
+					"and all complete at once when connections end", cq.Depth(), at.site(), f.depth)
+			}
+		}
+	}
+	return nil
+}
+
+// feeders are the queues that complete on one CQ.
+type feeders struct {
+	depth int
+	srqs  map[verbs.SRQ]int // with how many QPs lead from each to the CQ
+}
+
+// feed adds a QP's queues to its CQs, or with a sign of -1 takes them away.
+func (c *checker) feed(cfg verbs.QPConfig, sign int) {
+	if f := c.feeders[cfg.SendCQ]; f != nil {
+		f.depth += sign * cfg.SendDepth
+	}
+	f := c.feeders[cfg.RecvCQ]
+	if f == nil {
+		return
+	}
+	if cfg.SRQ == nil {
+		f.depth += sign * cfg.RecvDepth
+		return
+	}
+	before := f.srqs[cfg.SRQ]
+	if f.srqs[cfg.SRQ] += sign; before == 0 || before+sign == 0 {
+		f.depth += sign * cfg.SRQ.Config().Depth
+	}
+	if before+sign == 0 {
+		delete(f.srqs, cfg.SRQ)
+	}
+}
+
+func (c *checker) onClosed(object any, byProvider bool) {
+	at := callers()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, ok := c.created[object]; !ok {
+		return // an earlier hook refused it
+	}
+	if byProvider {
+		c.found(LeftOpen, object, nil, "this %s was never closed", noun(object))
+	}
+	switch o := object.(type) {
+	case verbs.MR:
+		c.closeRegion(o, at, byProvider)
+	case verbs.CQ:
+		delete(c.feeders, o)
+	case verbs.QP:
+		c.feed(o.Config(), -1)
+		delete(c.sends, o)
+	}
+	delete(c.recvs, object)
+	delete(c.created, object)
+}
+
+func (c *checker) onHazard(qp verbs.QP, h emul.Hazard) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	sq := c.sends[qp]
+	if sq == nil {
+		return
+	}
+	switch h {
+	case emul.HazardUnsignaledFull:
+		c.unsignaledFull(qp, sq.last)
+	case emul.HazardSendFirst:
+		m := c.found(SendFirst, qp, sq.first, "QP %d accepted a connection with no RTR, so an adapter sends nothing "+
+			"until the initiator has; let the initiator speak first", qp.Num())
+		// No hook may call Fail. It refuses only a QP that has been closed since.
+		go func() { _ = emul.Fail(qp, m) }()
+	case emul.HazardNoReceive:
+		var last *request
+		if rq := c.recvs[recvQueueOf(qp)]; rq != nil {
+			last = rq.last
+		}
+		after := "before any receive was posted"
+		if last != nil {
+			after = "after the last receive was used"
+		}
+		c.found(NoReceive, qp, last, "a message reached QP %d %s; post each receive before the peer may send", qp.Num(), after)
+	}
+}
+
+func (c *checker) unsignaledFull(qp verbs.QP, r *request) {
+	c.found(UnsignaledFull, qp, r, "all %d slots of QP %d are unsignaled, and an adapter frees them only when a "+
+		"later completion is polled; signal at least one request in every %[1]d", c.sends[qp].depth, qp.Num())
+}
