@@ -3,6 +3,8 @@ package capture
 import (
 	"bytes"
 	"net/netip"
+
+	"github.com/goiwarp/iwarp/emul/internal/cutter"
 )
 
 // A side is one end of a connection, and the direction in which it sends.
@@ -37,7 +39,7 @@ type flow struct {
 	inFlight    bytes.Buffer
 	finInFlight bool
 
-	cutter  cutter
+	cutter  cutter.Cutter
 	next    uint32 // sequence number
 	unacked int
 	fin     bool
@@ -65,7 +67,7 @@ func unseen(count *int64, b []byte, known int64) []byte {
 func (c *conn) take(from side, b []byte) {
 	f := &c.flows[from]
 	f.taken += int64(len(b))
-	f.cutter.write(b, c.flows[from.peer()].cutter.wantsMarkers, func(unit []byte) { c.data(from, unit) })
+	f.cutter.Write(b, c.flows[from.peer()].cutter.WantsMarkers(), func(unit []byte) { c.data(from, unit) })
 }
 
 // land records what is in flight from a side, as its sender saw it.
@@ -80,7 +82,7 @@ func (c *conn) land(from side) {
 
 // flushPartial records an FPDU that will not be completed.
 func (c *conn) flushPartial(from side) {
-	c.flows[from].cutter.flush(func(unit []byte) { c.data(from, unit) })
+	c.flows[from].cutter.Flush(func(unit []byte) { c.data(from, unit) })
 }
 
 func (c *conn) drain() {

@@ -3,18 +3,20 @@
 package cutter
 
 import (
-	"bytes"
-	"encoding/binary"
+	"errors"
+	"io"
+
+	"github.com/goiwarp/iwarp/mpa"
 )
 
 // A Cutter cuts one direction of a connection into its setup frame and FPDUs.
 // It judges nothing but lengths.
 type Cutter struct {
 	held         []byte
-	framed       bool // the Request or Reply has passed
-	opaque       bool // boundaries are lost, so bytes pass as they come
-	wantsMarkers bool // the frame asked for markers in the other direction
-	offset       int  // since the frame, modulo the marker interval
+	framed       bool  // the Request or Reply has passed
+	opaque       bool  // boundaries are lost, so bytes pass as they come
+	wantsMarkers bool  // the frame asked for markers in the other direction
+	offset       int64 // since the frame
 }
 
 // WantsMarkers reports whether the frame asked for markers in the other direction.
@@ -47,38 +49,26 @@ func (c *Cutter) Flush(emit func([]byte)) {
 
 // cut returns the length of the unit that b starts with, or 0 if b ends inside it.
 func (c *Cutter) cut(b []byte, markers bool) int {
-	const key = "MPA ID Re"
-	if !c.framed && !bytes.HasPrefix([]byte(key), b[:min(len(b), len(key))]) {
-		c.opaque = true
-	}
 	if c.opaque {
 		return len(b)
 	}
 	if !c.framed {
-		if len(b) < 20 {
+		f, n, err := mpa.ParseFrame(b)
+		if errors.Is(err, io.ErrUnexpectedEOF) {
 			return 0
+		} else if err != nil {
+			c.opaque = true
+			return len(b)
 		}
-		n := 20 + int(binary.BigEndian.Uint16(b[18:]))
-		if len(b) < n {
-			return 0
-		}
-		c.framed, c.wantsMarkers = true, b[16]&0x80 != 0
+		c.framed, c.wantsMarkers = true, f.Markers
 		return n
 	}
-	at := 0
-	if markers && c.offset == 0 {
-		at = 4
-	}
-	if len(b) < at+2 {
-		return 0
-	}
-	n := (2+int(binary.BigEndian.Uint16(b[at:]))+3)&^3 + 4
-	for m := -c.offset & 511; markers && m < n; m += 512 {
-		n += 4
-	}
+	d := mpa.Decoder{Markers: markers}
+	d.Resume(c.offset)
+	n, _ := d.Peek(b)
 	if len(b) < n {
 		return 0
 	}
-	c.offset = (c.offset + n) % 512
+	c.offset += int64(n)
 	return n
 }

@@ -65,13 +65,13 @@ func NewReader(in io.Reader) (*Reader, error) {
 }
 
 func (r *Reader) open() error {
-	in := bufio.NewReaderSize(&r.source, 64<<10)
+	in := bufio.NewReaderSize(&r.source, 16<<10)
 	if magic, _ := in.Peek(2); string(magic) == "\x1f\x8b" {
 		unzipped, err := gzip.NewReader(in)
 		if err != nil {
 			return err
 		}
-		in = bufio.NewReaderSize(unzipped, 64<<10)
+		in = bufio.NewReader(unzipped)
 	}
 	magic, err := in.Peek(4)
 	if err != nil && err != io.EOF {

@@ -46,7 +46,7 @@ const linger = time.Second
 // A Table follows the connections of a capture.
 type Table struct {
 	limits Limits
-	open   func(ends [2]netip.AddrPort) Handler
+	open   func(ends [2]netip.AddrPort, syn bool) Handler
 	conns  map[[2]netip.AddrPort]*conn
 
 	// Least recently used first. Ended connections stay among the others, to
@@ -58,8 +58,9 @@ type Table struct {
 	queued         int
 }
 
-// NewTable returns a Table that calls open for each new connection.
-func NewTable(limits Limits, open func(ends [2]netip.AddrPort) Handler) *Table {
+// NewTable returns a Table that calls open for each new connection, with
+// whether the capture has its beginning.
+func NewTable(limits Limits, open func(ends [2]netip.AddrPort, syn bool) Handler) *Table {
 	return &Table{limits: limits, open: open, conns: make(map[[2]netip.AddrPort]*conn)}
 }
 
@@ -78,7 +79,7 @@ func (t *Table) Add(s *Segment) {
 		if s.SYN && s.ACK {
 			c.ends = [2]netip.AddrPort{s.Dst, s.Src}
 		}
-		c.handler = t.open(c.ends)
+		c.handler = t.open(c.ends, s.SYN)
 		t.conns[key(s.Src, s.Dst)] = c
 		c.inAll.join(&t.all, c)
 	}

@@ -25,7 +25,7 @@ type script struct {
 
 func newScript(limits Limits) *script {
 	s := &script{port: 1000, isn: [2]uint32{0xFFFFFFFD, 77}, now: Stamp{Time: time.Unix(1, 0)}}
-	s.table = NewTable(limits, func([2]netip.AddrPort) Handler { return &handler{s, s.wanted} })
+	s.table = NewTable(limits, func([2]netip.AddrPort, bool) Handler { return &handler{s, s.wanted} })
 	return s
 }
 
