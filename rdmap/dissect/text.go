@@ -124,6 +124,8 @@ func (m *Message) clauses() (c clauses) {
 		c.add(true, "was %#x, request %d", m.AtomicResponse.Original, m.AtomicResponse.ID)
 	case m.Terminate != nil:
 		c.add(true, "%s", describeTerminate(m.Terminate))
+	case !carriesData(m.Opcode):
+		c.add(true, "an unreadable header of %s", count(m.Length, "byte"))
 	case h.Tagged:
 		c.add(true, "%s to %s", count(m.Length, "byte"), place(h.STag, h.TO))
 	default:

@@ -93,7 +93,7 @@ func (r *Reader) open() error {
 	if what, ok := lookalikes[string(magic)]; ok {
 		return fmt.Errorf("%w: %s", ErrFormat, what)
 	}
-	return fmt.Errorf("%w: it starts with %q", ErrFormat, magic)
+	return fmt.Errorf("%w: it starts with %+q", ErrFormat, magic)
 }
 
 var lookalikes = map[string]string{
