@@ -1,0 +1,222 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+
+	"github.com/goiwarp/iwarp/bench"
+	"github.com/goiwarp/iwarp/cmd/internal/backend"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// A suiteTest is a command of the perftest suite.
+type suiteTest struct {
+	test         bench.Test
+	title, short string
+	// flags lists, by long name, those of the tuning flags that its help shows.
+	flags string
+}
+
+const (
+	latencyFlags = " rate report-unsorted report-histogram"
+	streamFlags  = " tx-depth qp bidirectional cq-mod post_list events report_gbits noPeak"
+	sizeFlags    = " size all"
+	sendFlags    = " rx-depth use-srq inline_size"
+)
+
+var suiteTests = []suiteTest{
+	{bench.SendLat, "Send Latency Test", "Send latency: half a round trip", sizeFlags + latencyFlags + sendFlags + " events"},
+	{bench.WriteLat, "RDMA_Write Latency Test", "Write latency: half a round trip", sizeFlags + latencyFlags + " inline_size"},
+	{bench.ReadLat, "RDMA_Read Latency Test", "Read latency: a whole round trip", sizeFlags + latencyFlags + " events outs"},
+	{bench.AtomicLat, "Atomic Latency Test", "Atomic latency: a whole round trip", latencyFlags + " events outs atomic_type"},
+	{bench.SendBW, "Send BW Test", "Send bandwidth and message rate", sizeFlags + streamFlags + sendFlags},
+	{bench.WriteBW, "RDMA_Write BW Test", "Write bandwidth and message rate", sizeFlags + streamFlags + " inline_size"},
+	{bench.ReadBW, "RDMA_Read BW Test", "Read bandwidth and message rate", sizeFlags + streamFlags + " outs"},
+	{bench.AtomicBW, "Atomic BW Test", "Atomic message rate", streamFlags + " outs atomic_type"},
+	{bench.TCPLat, "TCP Latency Test", "The floor under send_lat: plain TCP", sizeFlags + latencyFlags + " events"},
+	{bench.TCPBW, "TCP BW Test", "The ceiling over write_bw: plain TCP", sizeFlags + " tx-depth events report_gbits noPeak"},
+}
+
+func init() {
+	for _, test := range suiteTests {
+		register(func() *cobra.Command { return newSuiteCommand(test) })
+	}
+}
+
+type suiteCommand struct {
+	suiteTest
+	suite                bench.Suite
+	unsorted, sorted     bool
+	persistent, saveJSON bool
+	jsonFile             string
+	link                 link
+	output               output
+	backend              backend.Options
+}
+
+func (c *suiteCommand) tcp() bool { return c.test == bench.TCPLat || c.test == bench.TCPBW }
+
+func newSuiteCommand(test suiteTest) *cobra.Command {
+	c := &suiteCommand{suiteTest: test, suite: bench.Suite{Test: test.test}}
+	cmd := &cobra.Command{
+		Use:     string(test.test) + " [flags] [host]",
+		GroupID: groupBenchmarks,
+		Short:   test.short,
+		Long:    test.short + ".\nWith no host this is the server. Give both ends the same options.",
+		Example: fmt.Sprintf("  iwarp %[1]s --loopback\n  iwarp %[1]s -D 4         # the server\n"+
+			"  iwarp %[1]s -D 4 HOST    # the client", test.test),
+		RunE: c.run,
+	}
+	c.link.addFlags(cmd, 18515)
+	c.output.addFlags(cmd)
+	c.addFlags(cmd)
+	if !c.tcp() {
+		cmd.Aliases = []string{"ib_" + string(test.test)}
+		cmd.Long += fmt.Sprintf("\nThe other end may be perftest's %s -R.", cmd.Aliases[0])
+		c.link.addDeviceFlags(cmd)
+		c.backend.AddFlags(cmd.Flags())
+	}
+	return cmd
+}
+
+func (c *suiteCommand) run(cmd *cobra.Command, args []string) error {
+	if err := c.link.setHost(cmd, args); err != nil {
+		return err
+	}
+	if err := c.settle(cmd.Flags()); err != nil {
+		return &exitError{exitUsage, err}
+	}
+	run := c.newRun(cmd)
+	var err error
+	if c.tcp() {
+		err = c.playTCP(cmd, run)
+	} else {
+		err = withProvider(cmd, &c.backend, func(p verbs.Provider) error { return c.play(cmd, p, run) })
+	}
+	if exit := (*exitError)(nil); errors.As(err, &exit) || c.persistent {
+		return err
+	}
+	return run.finish(err)
+}
+
+// A serveFunc serves one client, and reports whether one came.
+type serveFunc func(ctx context.Context, suite bench.Suite) (came bool, err error)
+
+// serve plays the server: the quiet one of --loopback, or one with its own report,
+// or with --persistent one report for each client.
+func (c *suiteCommand) serve(ctx context.Context, cmd *cobra.Command, run *suiteRun, next serveFunc) error {
+	if c.link.loopback {
+		quiet := c.suite
+		quiet.KeepSamples = false
+		if len(quiet.CPUs) > 1 {
+			quiet.CPUs = quiet.CPUs[1:]
+		}
+		_, err := next(ctx, quiet)
+		return err
+	}
+	for {
+		came, err := next(ctx, run.suite)
+		switch {
+		case !c.persistent:
+			return err
+		case !came && ctx.Err() != nil:
+			return nil
+		case !came:
+			return err
+		}
+		if err = run.finish(err); err != nil && ctx.Err() == nil {
+			fmt.Fprintf(cmd.ErrOrStderr(), "%s: %v\n", cmd.CommandPath(), err)
+		}
+		run = c.newRun(cmd)
+	}
+}
+
+// A countingListener notes that a request came.
+type countingListener struct {
+	verbs.Listener
+	came bool
+}
+
+func (l *countingListener) Next(ctx context.Context) (verbs.PassiveEndpoint, error) {
+	ep, err := l.Listener.Next(ctx)
+	l.came = l.came || err == nil
+	return ep, err
+}
+
+func (c *suiteCommand) play(cmd *cobra.Command, p verbs.Provider, run *suiteRun) error {
+	return c.link.run(cmd, p,
+		func(ctx context.Context, ln verbs.Listener) error {
+			return c.serve(ctx, cmd, run, func(ctx context.Context, suite bench.Suite) (bool, error) {
+				counting := &countingListener{Listener: ln}
+				_, err := suite.Server(ctx, counting)
+				return counting.came, err
+			})
+		},
+		func(ctx context.Context, address string, route verbs.ResolveConfig) error {
+			_, err := run.suite.Client(ctx, p, address, route)
+			return err
+		})
+}
+
+func (c *suiteCommand) playTCP(cmd *cobra.Command, run *suiteRun) error {
+	client := func(ctx context.Context, address string) error {
+		var dialer net.Dialer
+		if c.link.bind.IsValid() {
+			dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(c.link.bind, 0))
+		}
+		conn, err := dialer.DialContext(ctx, "tcp", address)
+		if err != nil {
+			return explain(err, address)
+		}
+		return c.playOn(ctx, conn, run.suite.TCPClient)
+	}
+	if c.link.host != "" {
+		return client(cmd.Context(), c.link.dialAddress())
+	}
+	ln, err := net.Listen("tcp", c.link.listenAddress())
+	if err != nil {
+		return explain(err, c.link.listenAddress())
+	}
+	defer ln.Close()
+	c.link.announce(cmd, ln.Addr())
+	server := func(ctx context.Context) error {
+		defer context.AfterFunc(ctx, func() { ln.Close() })()
+		return c.serve(ctx, cmd, run, func(ctx context.Context, suite bench.Suite) (bool, error) {
+			conn, err := ln.Accept()
+			if err != nil {
+				return false, cmp.Or(context.Cause(ctx), err)
+			}
+			return true, c.playOn(ctx, conn, suite.TCPServer)
+		})
+	}
+	if !c.link.loopback {
+		return server(cmd.Context())
+	}
+	return bothEnds(cmd.Context(), server, func(ctx context.Context) error { return client(ctx, ln.Addr().String()) })
+}
+
+func (c *suiteCommand) playOn(ctx context.Context, conn net.Conn,
+	end func(context.Context, *net.TCPConn) ([]bench.Result, error),
+) (err error) {
+	defer conn.Close()
+	switch {
+	case c.link.tos == 0:
+	case conn.RemoteAddr().(*net.TCPAddr).IP.To4() != nil:
+		err = ipv4.NewConn(conn).SetTOS(c.link.tos)
+	default:
+		err = ipv6.NewConn(conn).SetTrafficClass(c.link.tos)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot set --tos: %w", err)
+	}
+	_, err = end(ctx, conn.(*net.TCPConn))
+	return err
+}

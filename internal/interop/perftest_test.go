@@ -1,0 +1,194 @@
+package interop
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/goiwarp/iwarp/bench"
+)
+
+// A perftestCase is a command line that both ends are given.
+type perftestCase struct {
+	test, flags string
+	quick       bool // it runs under -test.short too
+}
+
+func perftestCases() (cases []perftestCase) {
+	for _, test := range []string{"send_lat", "write_lat", "read_lat"} {
+		cases = append(cases,
+			perftestCase{test, "-n 300", true}, // write_lat's round number wraps
+			perftestCase{test, "-a -n 5", false},
+			perftestCase{test, "-D 3 -f 1", false})
+	}
+	for _, test := range []string{"send_bw", "write_bw", "read_bw"} {
+		// send_bw gets through these only if credit flows.
+		few, many := "-n 5", "-n 700 -s 1000"
+		if test == "send_bw" {
+			few = "-n 7 -r 4"
+		}
+		cases = append(cases,
+			perftestCase{test, many, true},
+			perftestCase{test, "-n 50 --report_gbits", false},
+			perftestCase{test, "-a " + few, false},
+			perftestCase{test, "-D 3 -f 1 -s 4096", false},
+			perftestCase{test, "-q 2 " + many, false},
+			perftestCase{test, "-b " + many, false},
+			perftestCase{test, "-b -a " + few, false},
+			perftestCase{test, "-b -D 3 -f 1 -s 4096", false},
+			perftestCase{test, "-b -q 2 " + many, test != "read_bw"})
+	}
+	return append(cases,
+		perftestCase{"send_lat", "-e -n 50", false},
+		perftestCase{"send_lat", "--use-srq -I 64 -s 64 -n 50", false},
+		perftestCase{"read_lat", "-e -n 50", false},
+		perftestCase{"send_bw", "-n 5", false},
+		perftestCase{"send_bw", "-n 96 -r 31 -t 16 -l 4 -Q 4 -s 64", false},
+		perftestCase{"read_bw", "-e -o 4 -n 200 -s 4096", false})
+}
+
+// TestPerftest puts the emulator at either end against stock perftest.
+func TestPerftest(t *testing.T) {
+	addr, iwarp := iwarpAddr(t), iwarpBinary(t)
+	for _, c := range perftestCases() {
+		if c.quick || !testing.Short() {
+			c.runBothWays(t, addr, iwarp, "emul")
+		}
+	}
+}
+
+// TestPerftestOnDevice does the same with the cgo backend, on any kind of device.
+func TestPerftestOnDevice(t *testing.T) {
+	addr, iwarp := deviceAddr(t), iwarpBinary(t)
+	cases := []perftestCase{
+		{"send_lat", "-n 50", true},
+		{"write_bw", "-n 200 -s 4096", true},
+		{"write_lat", "-n 300", false},
+		{"read_lat", "-n 50", false},
+		{"send_bw", "-n 700 -s 1000", false},
+		{"read_bw", "-n 200 -s 4096", false},
+	}
+	if labHas("rxe") { // siw has no atomics
+		cases = append(cases, perftestCase{"atomic_lat", "-n 50", true}, perftestCase{"atomic_bw", "-n 200 -A CMP_AND_SWAP", true})
+	}
+	for _, c := range cases {
+		if c.quick || !testing.Short() {
+			c.runBothWays(t, addr, iwarp, "ibv")
+		}
+	}
+}
+
+func (c perftestCase) has(flag string) bool { return slices.Contains(strings.Fields(c.flags), flag) }
+
+// number returns the value of a flag, or else the default.
+func (c perftestCase) number(flag string, otherwise int) int {
+	words := strings.Fields(c.flags)
+	if i := slices.Index(words, flag); i >= 0 {
+		otherwise, _ = strconv.Atoi(words[i+1])
+	}
+	return otherwise
+}
+
+func (c perftestCase) runBothWays(t *testing.T, addr, iwarp, backend string) {
+	for _, role := range []string{"client", "server"} {
+		t.Run(fmt.Sprintf("%s/%s/%s", c.test, c.flags, role), func(t *testing.T) {
+			port, file := freePort(t, addr), filepath.Join(t.TempDir(), "result.json")
+			flags := append(strings.Fields(c.flags), "-R", "-F", "-p", port)
+			stockArgs := append([]string{"ib_" + c.test}, flags...)
+			ourArgs := append([]string{iwarp, "ib_" + c.test, "--backend", backend, "--out_json_file", file}, flags...)
+			var stock, ours *process
+			if role == "client" {
+				stock = start(t, stockArgs...).listening(port)
+				ours = start(t, append(ourArgs, addr)...)
+			} else {
+				ours = start(t, append(ourArgs, "--bind", addr)...).listening(port)
+				stock = start(t, append(stockArgs, addr)...)
+			}
+			ourText, stockText := ours.succeeds(), stock.succeeds()
+
+			var report bench.Report
+			text, err := os.ReadFile(file)
+			require.NoError(t, err)
+			require.NoError(t, json.Unmarshal(text, &report))
+			assert.Equal(t, backend, report.Backend)
+			assert.Equal(t, "perftest", report.Config["peer"])
+			c.check(t, role == "client", report.Results, ourText, stockText)
+		})
+	}
+}
+
+var (
+	perftestHeader = regexp.MustCompile(`(?m)^ #bytes[^\r\n]*`)
+	perftestRow    = regexp.MustCompile(`(?m)^ \d+[ \t]+\d+[ \t][^\r\n]*`)
+)
+
+// sizes returns the sizes that one end must have rows for.
+func (c perftestCase) sizes(client bool) (sizes []int) {
+	latency := strings.HasSuffix(c.test, "_lat")
+	passive := !client && !c.has("-b") && !strings.HasPrefix(c.test, "send") && c.test != "write_lat"
+	switch {
+	case passive && latency:
+		return nil
+	case passive && c.has("-a"):
+		return []int{1 << 23}
+	case c.has("-a"):
+		for size := 2; size <= 1<<23; size *= 2 {
+			sizes = append(sizes, size)
+		}
+		return sizes
+	case strings.HasPrefix(c.test, "atomic"):
+		return []int{8}
+	case latency:
+		return []int{c.number("-s", 2)}
+	}
+	return []int{c.number("-s", 65536)}
+}
+
+func (c perftestCase) check(t *testing.T, client bool, results []bench.Result, ourText, stockText string) {
+	table := func(text string, sizes []int) (rows [][]string) {
+		lines := perftestRow.FindAllString(text, -1)
+		require.Len(t, lines, len(sizes))
+		for i, line := range lines {
+			row := strings.Fields(line)
+			assert.Equal(t, strconv.Itoa(sizes[i]), row[0])
+			if c.has("-D") {
+				assert.NotEqual(t, "0", row[1])
+			} else {
+				assert.Equal(t, strconv.Itoa(c.number("-n", 0)*c.number("-q", 1)), row[1])
+			}
+			rows = append(rows, row)
+		}
+		return rows
+	}
+	ourRows, stockRows := table(ourText, c.sizes(client)), table(stockText, c.sizes(!client))
+	require.Len(t, results, len(ourRows))
+	for _, res := range results {
+		assert.Positive(t, res.MessagesPerSecond)
+		if client && !c.has("-b") {
+			assert.False(t, res.Unconfirmed)
+		}
+	}
+	if len(ourRows) == 0 || len(stockRows) == 0 {
+		return
+	}
+	assert.Equal(t, perftestHeader.FindString(stockText), perftestHeader.FindString(ourText))
+	ourLast, stockLast := ourRows[len(ourRows)-1], stockRows[len(stockRows)-1]
+	require.Len(t, ourLast, len(stockLast))
+
+	// Where the ends exchange their figures, both print the same average.
+	if strings.HasSuffix(c.test, "_bw") && (c.test != "send_bw" || c.has("-b") && !c.has("-D")) {
+		mine, _ := strconv.ParseFloat(ourLast[3], 64)
+		theirs, _ := strconv.ParseFloat(stockLast[3], 64)
+		assert.Positive(t, mine)
+		assert.InDelta(t, theirs, mine, 0.011)
+	}
+}
