@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 
 	"github.com/stretchr/testify/require"
 
@@ -125,8 +126,9 @@ func (f *fixture) empty(cq verbs.CQ) {
 func (e *end) expect(cq verbs.CQ, id uint64, statuses ...verbs.Status) verbs.Completion {
 	e.f.Helper()
 	wc := e.f.next(cq)
-	require.Contains(e.f, statuses, wc.Status, "request %d ended with %q, want %q; the QP's error: %v",
-		wc.ID, wc.Status, statuses, e.qp.Err())
+	if !slices.Contains(statuses, wc.Status) {
+		e.f.Fatalf("request %d ended with %v, want %v; the QP's error: %v", wc.ID, wc.Status, statuses, e.qp.Err())
+	}
 	e.f.equal(id, wc.ID, "the completion's ID")
 	e.f.same(e.qp, wc.QP, "the completion's QP")
 	return wc

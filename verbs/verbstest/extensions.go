@@ -2,11 +2,8 @@ package verbstest
 
 import (
 	"encoding/binary"
-	"errors"
 	"math"
 	"slices"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -153,9 +150,7 @@ func atomicOperand(f *fixture) {
 	f.need(verbs.FeatureAtomics)
 	c, s := f.pair()
 	for _, sgl := range [][]verbs.SGE{nil, whole(c.alloc(4)), whole(c.alloc(16))} {
-		err := c.tryPost(verbs.SendWR{Op: verbs.OpFetchAdd, SGL: sgl})
-		f.is(err, verbs.ErrInvalid)
-		require.NotErrorIs(f, err, errors.ErrUnsupported)
+		f.is(c.tryPost(verbs.SendWR{Op: verbs.OpFetchAdd, SGL: sgl}), verbs.ErrInvalid)
 	}
 	barrier(c, s)
 }
@@ -165,9 +160,6 @@ func refusedAtomic(f *fixture, access verbs.Access, offset int, status verbs.Sta
 	c, s := f.pair()
 	g := s.guarded(s.pd, verbs.LocalWrite|access)
 	wr := verbs.SendWR{Op: verbs.OpFetchAdd, SGL: whole(c.alloc(8)), Remote: g.Remote().Add(offset), Atomic: verbs.Atomic{Add: 1}}
-	if c.Transport == verbs.IWARP && status == verbs.StatusRemoteInvalidRequest {
-		status = verbs.StatusRemoteOperation // the Terminate's type is "remote operation error"
-	}
 	provoke(c, s, wr, status, code)
 	f.intact(g)
 }

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/goiwarp/iwarp/internal/host/hosttest"
+)
+
+func TestDevicesText(t *testing.T) {
+	out := runCLI(t, "devices", "--root", hosttest.Root(t, "connectx")).ok(t)
+	require.Contains(t, out, "emul0 port 1: iWARP\n")
+	require.Contains(t, out, `mlx4_0 port 2: InfiniBand
+  backend         ibv
+  driver          mlx4
+  description     node1 HCA-1
+  firmware        2.42.5000
+  GUID            0200:5eff:fe00:5310
+  state           ACTIVE
+  physical state  LinkUp
+  rate            56 Gb/sec (4X FDR)
+  LID             18 (0x12)
+  SM LID          1 (0x1)
+  GID 0           fe80::200:5eff:fe00:5312
+  link layer      InfiniBand
+  interface       ib1
+  MTU             65520
+`)
+	require.Contains(t, runCLI(t, "devices", "--root", hosttest.Root(t, "laptop")).ok(t), "No real RDMA device")
+}
+
+func TestDevicesJSON(t *testing.T) {
+	var got struct {
+		Schema  int
+		Devices []struct {
+			Backend, Name string
+			Ports         []struct{ Transport string }
+		}
+	}
+	require.NoError(t, json.Unmarshal([]byte(runCLI(t, "devices", "--json", "--root", hosttest.Root(t, "e810")).ok(t)), &got))
+	require.Equal(t, 1, got.Schema)
+	var listed []string
+	for _, d := range got.Devices {
+		listed = append(listed, d.Backend+" "+d.Name+" "+d.Ports[0].Transport)
+	}
+	require.Equal(t, []string{"emul emul0 iWARP", "ibv iwp59s0f0 iWARP", "ibv rocep59s0f1 RoCE"}, listed)
+}
+
+func TestDevicesOfThisMachine(t *testing.T) {
+	require.Contains(t, runCLI(t, "devices").ok(t), "emul0 port 1: iWARP\n")
+}
+
+func TestBadRoot(t *testing.T) {
+	for _, command := range []string{"devices", "doctor"} {
+		runCLI(t, command, "--root", filepath.Join(t.TempDir(), "absent")).fails(t, exitUsage, "--root", "absent")
+		runCLI(t, command, "--root", "").fails(t, exitUsage, "--root")
+		runCLI(t, command, "siw0").fails(t, exitUsage, "siw0")
+	}
+}
