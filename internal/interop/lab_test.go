@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +16,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/goiwarp/iwarp/internal/host"
+	"github.com/goiwarp/iwarp/verbs"
 )
 
 // patience only guards against hangs: the lab's guest is slow, and its host may be busy.
@@ -44,45 +46,59 @@ func missing(t testing.TB, format string, args ...any) {
 	t.Skipf(format, args...)
 }
 
+// A device is the RDMA device under test.
+type device struct {
+	addr   string
+	driver string
+	iwarp  bool
+}
+
+// findDevice returns the device on the network interface that has RDMA_ADDR.
+var findDevice = sync.OnceValues(func() (device, error) {
+	env := os.Getenv("RDMA_ADDR")
+	for _, dev := range host.Local().Devices() {
+		for _, port := range dev.Ports {
+			link, err := net.InterfaceByName(port.Interface)
+			if err != nil {
+				continue
+			}
+			addrs, _ := link.Addrs()
+			for _, addr := range addrs {
+				if ip, ok := addr.(*net.IPNet); ok && ip.IP.Equal(net.ParseIP(env)) {
+					return device{env, dev.Driver, port.Transport == verbs.IWARP.String()}, nil
+				}
+			}
+		}
+	}
+	return device{}, fmt.Errorf("RDMA_ADDR is %q, which is not the address of an RDMA device of this machine", env)
+})
+
+func realDevice(t testing.TB) device {
+	t.Helper()
+	if os.Getenv("RDMA_ADDR") == "" {
+		missing(t, "needs an RDMA device: set RDMA_ADDR to its address, or run testdata/lab/lab test")
+	}
+	dev, err := findDevice()
+	require.NoError(t, err)
+	return dev
+}
+
 // deviceAddr returns the local address of the RDMA device under test.
 func deviceAddr(t testing.TB) string {
 	t.Helper()
-	env := os.Getenv("RDMA_ADDR")
-	if env == "" {
-		missing(t, "needs an RDMA device: set RDMA_ADDR to its address, or run testdata/lab/lab test")
-	}
-	addr, err := netip.ParseAddr(env)
-	require.NoError(t, err, "RDMA_ADDR")
-	local, err := net.InterfaceAddrs()
-	require.NoError(t, err)
-	require.True(t, slices.ContainsFunc(local, func(a net.Addr) bool {
-		ip, ok := a.(*net.IPNet)
-		return ok && ip.IP.Equal(addr.AsSlice())
-	}), "RDMA_ADDR is %v, which is not an address of this machine", addr)
-	require.NotEmpty(t, sysfsDevices(), "RDMA_ADDR is set, but this machine has no RDMA device")
-	return env
-}
-
-func sysfsDevices() []string {
-	dirs, _ := filepath.Glob("/sys/class/infiniband/*")
-	return dirs
+	return realDevice(t).addr
 }
 
 // iwarpAddr is deviceAddr for a test that puts the emulator on the other end,
 // which only an iWARP device can talk to.
 func iwarpAddr(t testing.TB) string {
 	t.Helper()
-	addr := deviceAddr(t)
-	for _, dir := range sysfsDevices() {
-		if kind, _ := os.ReadFile(filepath.Join(dir, "node_type")); bytes.Contains(kind, []byte("RNIC")) {
-			return addr
-		}
+	dev := realDevice(t)
+	if !dev.iwarp {
+		require.False(t, labHas("siw"), "the lab has no siw device")
+		t.Skipf("needs an iWARP device, and this one is %s", dev.driver)
 	}
-	if labHas("siw") {
-		t.Fatal("the lab has no siw device")
-	}
-	t.Skip("needs an iWARP device, and this machine has only RoCE or InfiniBand")
-	return ""
+	return dev.addr
 }
 
 // freePort returns a TCP port that is free on addr, for a program that cannot
@@ -218,10 +234,7 @@ func listensTCP(port int) bool {
 
 func listensCM(port string) bool {
 	// On siw, rdma_cm shows a listener before its socket exists.
-	if slices.ContainsFunc(sysfsDevices(), func(dir string) bool {
-		desc, _ := os.ReadFile(filepath.Join(dir, "node_desc"))
-		return bytes.Contains(desc, []byte("Software iWARP"))
-	}) {
+	if dev, _ := findDevice(); dev.driver == "siw" {
 		return false
 	}
 	out, _ := exec.Command("rdma", "resource", "show", "cm_id").Output()

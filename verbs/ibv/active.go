@@ -159,7 +159,7 @@ func (a *active) handle(ev cmEvent) {
 
 func (a *active) Connect(ctx context.Context, params verbs.ConnParams) (verbs.Peer, error) {
 	peer, err := a.connect(ctx, params)
-	return result("connect to "+a.remote.String(), peer, diagnoseConnect(err))
+	return result("connect to "+a.remote.String(), peer, a.dev.diagnoseConnect(err))
 }
 
 func (a *active) connect(ctx context.Context, params verbs.ConnParams) (peer verbs.Peer, err error) {
@@ -211,7 +211,7 @@ func (a *active) dial(ctx context.Context, params *verbs.ConnParams) (<-chan err
 	refused := make(chan error, 1)
 	terms := *params
 	terms.PrivateData = slices.Clone(terms.PrivateData)
-	a.dialing.Go(func() {
+	a.calls.Go(func() {
 		if err := a.establish(terms, false); err != nil {
 			refused <- err
 		}

@@ -107,7 +107,7 @@ func (c *cq) Poll(wcs []verbs.Completion) (int, error) {
 	// Whoever sees a failure must find its cause in QP.Err.
 	for i := range wcs[:n] {
 		if wcs[i].Status != verbs.StatusOK {
-			wcs[i].QP.(*qp).ep.end(verbs.ErrDisconnected)
+			wcs[i].QP.(*qp).stoppedItself()
 		}
 	}
 	return n, err
@@ -195,7 +195,9 @@ func (c *cq) translate(wc *C.struct_ibv_wc, out *verbs.Completion) (queue *ledge
 	case op != verbs.OpRecv:
 	case wc.opcode == C.IBV_WC_RECV_RDMA_WITH_IMM:
 		out.Op, out.Imm = verbs.OpRecvImm, uint64(binary.BigEndian.Uint32(wc.anon0[:]))
-	case wc.wc_flags&C.IBV_WC_WITH_INV != 0:
+	case wc.wc_flags&C.IBV_WC_WITH_INV != 0,
+		// rxe passes on the kernel's value of that flag, which is this one's here.
+		wc.wc_flags&C.IBV_WC_IP_CSUM_OK != 0 && c.dev.vendor == vendorRxe:
 		out.Invalidated, out.InvalidatedKey = true, verbs.RKey(binary.NativeEndian.Uint32(wc.anon0[:]))
 	}
 	return queue, true

@@ -16,6 +16,7 @@ import (
 
 const (
 	vendorSiw   = 0x626d74
+	vendorRxe   = 0xffffff
 	vendorIntel = 0x8086
 )
 
@@ -38,7 +39,12 @@ func openPorts(p *provider, c *C.struct_ibv_context) ([]*device, error) {
 	if err := code("ibv_query_device", rc, errno); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	inline := probeInline(c)
+	inline, known := inlineLimits.Load(name)
+	if !known {
+		if inline = probeInline(c); inline != 0 {
+			inlineLimits.Store(name, inline)
+		}
+	}
 	var devices []*device
 	for number := 1; number <= int(attr.phys_port_cnt); number++ {
 		var port C.struct_ibv_port_attr
@@ -48,7 +54,7 @@ func openPorts(p *provider, c *C.struct_ibv_context) ([]*device, error) {
 		}
 		d := &device{p: p, vendor: uint32(attr.vendor_id), events: newMailbox[verbs.Event]()}
 		d.attr = describe(c.device.transport_type, &attr, &port)
-		d.attr.Name, d.attr.Port, d.attr.Limits.MaxInline = name, number, inline
+		d.attr.Name, d.attr.Port, d.attr.Limits.MaxInline = name, number, inline.(int)
 		devices = append(devices, d)
 	}
 	return devices, attach(c, devices)
@@ -92,6 +98,9 @@ func describe(kind C.enum_ibv_transport_type, dev *C.struct_ibv_device_attr, por
 	}
 	return a
 }
+
+// inlineLimits holds the result of probeInline by the adapter's name.
+var inlineLimits sync.Map
 
 // probeInline finds how much a QP may send inline. No query tells, so it asks
 // for QPs until one is refused.

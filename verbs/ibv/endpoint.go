@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/goiwarp/iwarp/internal/check"
@@ -19,10 +20,13 @@ import (
 // An endpoint is what the active and passive ends share.
 type endpoint struct {
 	resource
-	id      *C.struct_rdma_cm_id
-	dialing sync.WaitGroup // rdma_connect is running
-	done    chan struct{}
-	err     atomic.Pointer[error]
+	id    *C.struct_rdma_cm_id
+	calls sync.WaitGroup // goroutines that use id; the QP's Close waits for them
+	// confirmed, on the passive side of RoCE and InfiniBand, tells that the peer
+	// has had the answer.
+	confirmed chan struct{}
+	done      chan struct{}
+	err       atomic.Pointer[error]
 
 	mu            sync.Mutex
 	phase         phase
@@ -135,6 +139,7 @@ func (e *endpoint) reject(data []byte) error {
 
 // handle acts on an event that no call is waiting for.
 func (e *endpoint) handle(ev cmEvent) {
+	signal(e.confirmed) // whatever comes, the handshake is over
 	cause := verbs.ErrDisconnected
 	switch ev.kind {
 	case C.RDMA_CM_EVENT_DISCONNECTED:
@@ -180,8 +185,7 @@ func (e *endpoint) endLocked(cause error) {
 	if e.phase == requested {
 		_ = e.reject(nil) // it fails only if the peer has gone
 	}
-	// rdma_disconnect stops the QP too, and on iWARP in good order.
-	if (e.phase != connected || C.rdma_disconnect(e.id) != 0) && e.qp != nil {
+	if (e.phase != connected || !e.hangUp()) && e.qp != nil {
 		e.qp.abort()
 	}
 	e.err.Store(&cause)
@@ -189,6 +193,23 @@ func (e *endpoint) endLocked(cause error) {
 		e.qp.drain()
 	}
 	close(e.done)
+}
+
+// hangUp tells the peer, and reports whether that has also stopped the QP,
+// which on iWARP it does in good order.
+func (e *endpoint) hangUp() bool {
+	if e.confirmed == nil || len(e.confirmed) > 0 {
+		return C.rdma_disconnect(e.id) == 0
+	}
+	// The kernel drops a disconnect that comes before the handshake's last message.
+	e.calls.Go(func() {
+		select {
+		case <-e.confirmed:
+		case <-time.After(flushLimit):
+		}
+		C.rdma_disconnect(e.id)
+	})
+	return false
 }
 
 func (e *endpoint) Disconnect() error {

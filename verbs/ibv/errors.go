@@ -70,8 +70,10 @@ func diagnoseAddress(addr netip.Addr, err error) error {
 }
 
 // diagnoseConnect is for a connection request that got no answer from a program.
-func diagnoseConnect(err error) error {
-	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.EHOSTUNREACH) {
+func (d *device) diagnoseConnect(err error) error {
+	// Elsewhere than on iWARP, a refusal shows that the path works.
+	refused := errors.Is(err, syscall.ECONNREFUSED) && d.attr.Transport == verbs.IWARP
+	if refused || errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.EHOSTUNREACH) {
 		return host.Explain(err, host.TopicPort, host.TopicRoCEMode, host.TopicPortMapper)
 	}
 	return err

@@ -30,7 +30,8 @@ func (r *resource) device() *device { return r.dev }
 
 type pd struct {
 	resource
-	c *C.struct_ibv_pd
+	c       *C.struct_ibv_pd
+	windows sync.Map // the keys are its open *mw
 }
 
 func (d *device) AllocPD() (verbs.PD, error) {
@@ -170,14 +171,16 @@ func (m *mr) free() error {
 
 type mw struct {
 	resource
+	pd *pd
 
 	mu     sync.Mutex
 	c      *C.struct_ibv_mw // nil once closed
+	qp     *qp              // where it was last bound
 	remote verbs.Remote
 }
 
 func (p *pd) AllocMW() (verbs.MW, error) {
-	w := &mw{resource: resource{dev: p.dev}}
+	w := &mw{resource: resource{dev: p.dev}, pd: p}
 	return result[verbs.MW]("allocate window", w, p.p.create(&w.object, w, func() (err error) {
 		if err := check.Feature(&p.dev.attr, verbs.FeatureMW); err != nil {
 			return err
@@ -186,6 +189,7 @@ func (p *pd) AllocMW() (verbs.MW, error) {
 			return failure("ibv_alloc_mw", err)
 		}
 		w.remote.RKey = verbs.RKey(w.c.rkey)
+		p.windows.Store(w, nil)
 		return nil
 	}, &p.object))
 }
@@ -196,14 +200,28 @@ func (w *mw) Remote() verbs.Remote {
 	return w.remote
 }
 
+// unbind frees a window from a QP that is closing, which some devices would
+// refuse. A stopped QP cannot invalidate, so a new window takes its place.
+func (w *mw) unbind(q *qp) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.qp != q || w.c == nil || C.ibv_dealloc_mw(w.c) != 0 {
+		return
+	}
+	w.c, w.qp = C.ibv_alloc_mw(w.pd.c, C.IBV_MW_TYPE_2), nil
+}
+
 func (w *mw) Close() error {
 	return w.release("window", func() error {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		rc, errno := C.ibv_dealloc_mw(w.c)
-		if rc == 0 {
-			w.c = nil
+		if w.c != nil {
+			if rc, errno := C.ibv_dealloc_mw(w.c); rc != 0 {
+				return code("ibv_dealloc_mw", rc, errno)
+			}
 		}
-		return code("ibv_dealloc_mw", rc, errno)
+		w.c = nil
+		w.pd.windows.Delete(w)
+		return nil
 	})
 }

@@ -122,6 +122,9 @@ func (l *listener) handle(ev cmEvent) {
 		if l.cfg.Device != nil && l.cfg.Device != verbs.Device(e.dev) {
 			return errNoDevice
 		}
+		if e.dev.attr.Transport != verbs.IWARP {
+			e.confirmed = make(chan struct{}, 1)
+		}
 		l.p.cm.adopt(ev.id, e.handle)
 		return nil
 	})
@@ -184,6 +187,9 @@ func (e *passive) accept(params verbs.ConnParams) error {
 	}
 	if peer.IRD != verbs.None {
 		params.ORD = min(params.ORD, peer.IRD)
+	}
+	if e.dev.isSiw() {
+		params.IRD = max(params.IRD, peer.ORD) // as siw would unasked
 	}
 	if err := e.establish(params, true); err != nil {
 		// Not wrapped: an EINVAL would claim that the endpoint is still usable.

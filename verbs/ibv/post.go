@@ -240,7 +240,7 @@ func (q *qp) postBind(wrs []verbs.SendWR) (int, error) {
 		return 0, fmt.Errorf("the window or its region is %w", verbs.ErrClosed)
 	}
 	// The low byte of a key is the program's to choose.
-	remote := verbs.Remote{Addr: m.remote.Add(bind.Offset).Addr, RKey: w.remote.RKey&^0xff | (w.remote.RKey+1)&0xff}
+	remote := verbs.Remote{Addr: m.remote.Add(bind.Offset).Addr, RKey: verbs.RKey(w.c.rkey&^0xff | (w.c.rkey+1)&0xff)}
 	batch := q.send.batch
 	batch.mw = w.c
 	batch.bind.mr, batch.bind.mw_access_flags = m.c, accessFlags(bind.Access)
@@ -250,7 +250,7 @@ func (q *qp) postBind(wrs []verbs.SendWR) (int, error) {
 	if n == 1 {
 		w.remote = remote
 		if running {
-			w.c.rkey = C.uint32_t(remote.RKey)
+			w.c.rkey, w.qp = C.uint32_t(remote.RKey), q
 		}
 	}
 	return n, err

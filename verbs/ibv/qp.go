@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -23,6 +24,7 @@ type qp struct {
 	c   *C.struct_ibv_qp
 	num C.uint32_t
 	cfg verbs.QPConfig
+	pd  *pd
 	srq *srq
 
 	send struct {
@@ -123,7 +125,7 @@ func (q *qp) build(p *pd, cfg verbs.QPConfig) error {
 	q.send.batch, q.send.scratch = newBatch[C.struct_send_batch](q.dev, cfg.MaxSendSGE, cfg.MaxInline)
 	q.recv.batch, q.recv.scratch = newBatch[C.struct_recv_batch](q.dev, cfg.MaxRecvSGE, 0)
 	q.send.batch.qp, q.recv.batch.qp = q.c, q.c
-	q.recv.state = running
+	q.pd, q.recv.state = p, running
 	q.withCQs(func(wq *workQueue) { wq.cq.qps[q.num] = q })
 	q.dev.subscribe(address(q.c), q)
 	return nil
@@ -171,6 +173,18 @@ func (q *qp) blame(err error) { q.fault.CompareAndSwap(nil, &err) }
 func (q *qp) fail(err error) {
 	q.blame(err)
 	q.p.tasks.Go(func() { q.ep.end(verbs.ErrDisconnected) })
+}
+
+var errStopped = errors.New("the device stopped the QP and gave no cause; check the keys and ranges of its work requests")
+
+// stoppedItself ends the connection of a QP that has given a failed completion.
+// A peer's disconnect does that too, but only on iWARP.
+func (q *qp) stoppedItself() {
+	if q.dev.attr.Transport == verbs.IWARP {
+		q.ep.end(verbs.ErrDisconnected)
+	} else {
+		q.ep.end(errStopped)
+	}
 }
 
 // stop keeps further work from the device, and returns what the device has
@@ -273,7 +287,7 @@ func (q *qp) finish() {
 
 // postedLate flushes work that was posted to a queue that is not running.
 func (q *qp) postedLate(wq *workQueue) {
-	q.ep.end(verbs.ErrDisconnected)
+	q.stoppedItself()
 	wq.cq.mu.Lock()
 	defer wq.cq.mu.Unlock()
 	if wq.flushed {
@@ -310,7 +324,7 @@ func (q *qp) Close() error {
 		wasUp := q.Err() == nil
 		q.ep.end(verbs.ErrDisconnected)
 		<-q.drained
-		q.ep.dialing.Wait()
+		q.ep.calls.Wait()
 		for _, wq := range q.queues() {
 			wq.mu.Lock()
 			wq.state = destroyed
@@ -322,6 +336,9 @@ func (q *qp) Close() error {
 			wq.flushed = false
 			wq.cq.forget(q, wasUp)
 		})
+		for w := range q.pd.windows.Range {
+			w.(*mw).unbind(q)
+		}
 		q.dev.unsubscribe(address(q.c))
 		if err := q.p.cm.destroyQP(q.ep.id, q.c); err != nil {
 			return err
