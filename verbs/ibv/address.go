@@ -76,7 +76,7 @@ func toSockaddr(ap netip.AddrPort) (*C.struct_sockaddr, error) {
 	return (*C.struct_sockaddr)(unsafe.Pointer(raw)), nil
 }
 
-func fromSockaddr(sa *C.struct_sockaddr_storage) netip.AddrPort {
+func fromSockaddr(sa *C.struct_sockaddr) netip.AddrPort {
 	raw := (*unix.RawSockaddrInet6)(unsafe.Pointer(sa))
 	port := binary.BigEndian.Uint16(portBytes(&raw.Port))
 	switch raw.Family {

@@ -76,7 +76,7 @@ func (m *manager) read() (ev cmEvent, owner func(cmEvent), ok bool) {
 	param := C.event_param(c)
 	ev = cmEvent{
 		kind: c.event, status: int(c.status), id: c.id,
-		local: fromSockaddr(C.local_addr(c.id)), remote: fromSockaddr(C.remote_addr(c.id)),
+		local: fromSockaddr(C.rdma_get_local_addr(c.id)), remote: fromSockaddr(C.rdma_get_peer_addr(c.id)),
 		responderResources: int(param.responder_resources), initiatorDepth: int(param.initiator_depth),
 	}
 	if param.private_data != nil && param.private_data_len > 0 {

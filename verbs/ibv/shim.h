@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -163,16 +164,6 @@ static inline int query_port(struct ibv_context *context, uint8_t port, struct i
 static inline struct rdma_conn_param *event_param(struct rdma_cm_event *event)
 {
 	return &event->param.conn;
-}
-
-static inline struct sockaddr_storage *local_addr(struct rdma_cm_id *id)
-{
-	return &id->route.addr.src_storage;
-}
-
-static inline struct sockaddr_storage *remote_addr(struct rdma_cm_id *id)
-{
-	return &id->route.addr.dst_storage;
 }
 
 // establish connects or accepts. siw does TCP's part within the call, which a signal would leave half done.

@@ -25,17 +25,13 @@ func (l answered) Next(context.Context) (verbs.PassiveEndpoint, error) { return 
 
 func (f *fixture) conns(cfg verbs.ConnConfig) (c, s *verbs.Conn) {
 	f.Helper()
-	for try := 0; ; try++ {
-		ep, outcome, err := f.await(func() (err error) {
-			c, err = verbs.Dial(f.ctx, f.client.provider, f.address(), cfg)
-			return err
-		})
-		if !f.client.collided(err, try) {
-			s = must(verbs.Accept(f.ctx, answered{f.ln, must(ep, err)(f)}, cfg))(f)
-			f.ok(outcome())
-			return c, s
-		}
-	}
+	ep, outcome, err := f.await(func() (err error) {
+		c, err = verbs.Dial(f.ctx, f.client.provider, f.address(), cfg)
+		return err
+	})
+	s = must(verbs.Accept(f.ctx, answered{f.ln, must(ep, err)(f)}, cfg))(f)
+	f.ok(outcome())
+	return c, s
 }
 
 func connEcho(f *fixture) {

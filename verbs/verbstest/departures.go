@@ -13,16 +13,18 @@ type departure struct {
 }
 
 var (
-	freesSlotsEarly    = departure{"siw rxe", "frees a queue slot when its work ends, not when the completion is polled"}
 	completesEarly     = departure{"siw", "completes a Send or Write ahead of an earlier Read (RFC 5040 §5.5)"}
 	laxReadSink        = departure{"siw", "places a Read Response in a region without RemoteWrite"}
 	ignoresSolicited   = departure{"siw", "does not fire a solicited-only notification for a receive"}
 	refusalIsFlush     = departure{"siw", "reports a Read that the peer refused as flushed"}
 	tooLongIsNoBuffer  = departure{"siw", "sends Terminate 1/2/2 for a Send that is too long, where RFC 5041 §7.2 has 1/2/5"}
 	silentOnInvalidate = departure{"siw", "sends no Terminate when it cannot invalidate a key (RFC 5040 §7.2)"}
-	noFailureEvent     = departure{"rxe", "raises no event when it refuses a peer's request"}
-	noLastWREvent      = departure{"siw rxe", "raises no event when a QP on an SRQ ends"}
-	portCollides       = departure{"siw", "picks ports without asking TCP, so that about 2% are in use"}
+	invalidatesShared  = departure{"siw", "lets a peer invalidate a region that other connections share (RFC 5040 §8.1.1)"}
+	vagueStatus        = departure{"siw rxe", "gives a request with a bad local key, range or right a general status"}
+	vagueLength        = departure{"rxe", "gives a receive that is too short the status of a local operation error"}
+	faultIsFlush       = departure{"rxe", "reports the send queue's request at fault as flushed"}
+	ignoresWindowRange = departure{"rxe", "checks a request against the range of a window's region, not the window's"}
+	refusesMisaligned  = departure{"rxe", "refuses to post a misaligned atomic"}
 )
 
 // departs reports whether the node's driver has the departure, and logs it.

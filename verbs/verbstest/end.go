@@ -134,6 +134,21 @@ func (e *end) expect(cq verbs.CQ, id uint64, statuses ...verbs.Status) verbs.Com
 	return wc
 }
 
+// faulted is expect for a request that is itself at fault.
+func (e *end) faulted(cq verbs.CQ, id uint64, statuses ...verbs.Status) verbs.Completion {
+	e.f.Helper()
+	if statuses[0] == verbs.StatusLocalProtection && e.departs(vagueStatus) {
+		statuses = append(statuses, verbs.StatusLocalOperation, verbs.StatusGeneralError)
+	}
+	if statuses[0] == verbs.StatusLocalLength && e.departs(vagueLength) {
+		statuses = append(statuses, verbs.StatusLocalOperation)
+	}
+	if cq == e.scq && e.departs(faultIsFlush) {
+		statuses = append(statuses, verbs.StatusFlushed)
+	}
+	return e.expect(cq, id, statuses...)
+}
+
 func (e *end) sent(id uint64, op verbs.Opcode) verbs.Completion {
 	e.f.Helper()
 	wc := e.expect(e.scq, id, verbs.StatusOK)

@@ -157,6 +157,9 @@ func atomicOperand(f *fixture) {
 
 func refusedAtomic(f *fixture, access verbs.Access, offset int, status verbs.Status, code string) {
 	f.need(verbs.FeatureAtomics)
+	if offset%8 != 0 {
+		f.client.skipIf(refusesMisaligned)
+	}
 	c, s := f.pair()
 	g := s.guarded(s.pd, verbs.LocalWrite|access)
 	wr := verbs.SendWR{Op: verbs.OpFetchAdd, SGL: whole(c.alloc(8)), Remote: g.Remote().Add(offset), Atomic: verbs.Atomic{Add: 1}}

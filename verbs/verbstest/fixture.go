@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -145,19 +144,9 @@ func silent[T any](f *fixture, call func(context.Context) (T, error), why string
 	f.is(errOf(call(ctx)), context.DeadlineExceeded, why)
 }
 
-// collided says whether a failure is the one that deserves another try.
-func (n *node) collided(err error, try int) bool {
-	return try < 5 && errors.Is(err, syscall.EADDRINUSE) && n.departs(portCollides)
-}
-
 func (f *fixture) listen(host string, cfg verbs.ListenConfig) verbs.Listener {
 	f.Helper()
-	for try := 0; ; try++ {
-		ln, err := f.server.provider.Listen(net.JoinHostPort(host, "0"), cfg)
-		if !f.server.collided(err, try) {
-			return must(ln, err)(f)
-		}
-	}
+	return must(f.server.provider.Listen(net.JoinHostPort(host, "0"), cfg))(f)
 }
 
 func (f *fixture) address() string {
@@ -256,13 +245,9 @@ func (f *fixture) await(connect func() error) (ep verbs.PassiveEndpoint, outcome
 
 func (f *fixture) request(ctx context.Context, tm terms) request {
 	f.Helper()
-	for try := 0; ; try++ {
-		c := f.dial(tm)
-		ep, outcome, err := f.await(func() error { return c.connect(ctx, tm.params) })
-		if !f.client.collided(err, try) {
-			return request{must(ep, err)(f), c, outcome}
-		}
-	}
+	c := f.dial(tm)
+	ep, outcome, err := f.await(func() error { return c.connect(ctx, tm.params) })
+	return request{must(ep, err)(f), c, outcome}
 }
 
 // accept returns once both ends are up. Traffic thus starts clear of siw's

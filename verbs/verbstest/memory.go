@@ -91,7 +91,7 @@ func closeUnderReceive(f *fixture) {
 	s.recv(1, whole(mr))
 	f.close(mr)
 	c.post(verbs.SendWR{SGL: whole(c.region(pattern(64, 1), 0))})
-	s.expect(s.rcq, 1, verbs.StatusLocalProtection)
+	s.faulted(s.rcq, 1, verbs.StatusLocalProtection)
 	s.failed()
 	f.holds(make([]byte, 64), buf, "a closed region")
 }

@@ -164,15 +164,12 @@ func receiveQueueFull(f *fixture) {
 	overfill(f, s.qp.PostRecv, s.qp.Config().RecvDepth)
 	c.do(verbs.SendWR{})
 	c.read(s.alloc(1).Remote(), 1) // so the receive has completed
-	if !s.departs(freesSlotsEarly) {
-		overfill(f, s.qp.PostRecv, 0)
-	}
+	overfill(f, s.qp.PostRecv, 0)
 	s.received(0, 0)
 	overfill(f, s.qp.PostRecv, 1)
 }
 
 func sendQueueFull(f *fixture) {
-	f.client.skipIf(freesSlotsEarly)
 	c, s := f.connect(terms{qp: verbs.QPConfig{SendDepth: 4}}, terms{})
 	depth := c.qp.Config().SendDepth
 	must(s.qp.PostRecv(make([]verbs.RecvWR, depth+1)))(f)
@@ -186,7 +183,6 @@ func sendQueueFull(f *fixture) {
 }
 
 func unsignaledFills(f *fixture) {
-	f.client.skipIf(freesSlotsEarly)
 	c, s := f.connect(terms{qp: verbs.QPConfig{SendDepth: 4}}, terms{})
 	for range c.qp.Config().SendDepth {
 		s.recv(0, nil)

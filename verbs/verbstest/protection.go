@@ -118,7 +118,7 @@ func receiveTrespass(f *fixture, tp trespass) {
 	s.recv(1, local)
 	s.recv(2, nil)
 	c.post(verbs.SendWR{SGL: message})
-	s.expect(s.rcq, 1, verbs.StatusLocalProtection)
+	s.faulted(s.rcq, 1, verbs.StatusLocalProtection)
 	s.flushed(s.rcq, 2)
 	s.failed()
 	_ = c.ended()
@@ -131,7 +131,7 @@ func sendTrespass(f *fixture, tp trespass) {
 	s.recv(1, whole(dst))
 	_, local, _ := tp.aim(c)
 	c.post(verbs.SendWR{ID: 2, SGL: local})
-	c.expect(c.scq, 2, verbs.StatusLocalProtection)
+	c.faulted(c.scq, 2, verbs.StatusLocalProtection)
 	c.failed()
 	s.flushed(s.rcq, 1)
 	f.holds(make([]byte, span), dst.Bytes(), "the peer's memory")
@@ -154,7 +154,7 @@ func sendTooLong(f *fixture) {
 	// The receive's own bytes may change, so the message repeats them.
 	wr := verbs.SendWR{SGL: whole(c.region(append(g.Bytes()[:span:span], ^g.memory[2*span]), 0))}
 	c.post(wr)
-	s.expect(s.rcq, 1, verbs.StatusLocalLength)
+	s.faulted(s.rcq, 1, verbs.StatusLocalLength)
 	s.flushed(s.rcq, 2)
 	c.refused(wr, verbs.StatusRemoteInvalidRequest)
 	code := "1/2/5"
@@ -201,7 +201,6 @@ func breach(f *fixture) (s *end) {
 }
 
 func accessEvent(f *fixture) {
-	f.server.skipIf(noFailureEvent)
 	s := breach(f)
 	ev := s.event(verbs.EventQPAccessError)
 	f.same(s.qp, ev.QP, "the event's QP")

@@ -82,14 +82,18 @@ func invalidateUnknown(f *fixture) {
 }
 
 func invalidateUnknownLocally(f *fixture) {
+	if !f.client.Features.Has(verbs.FeatureInvalidateMR) {
+		f.client.need(verbs.FeatureMW)
+	}
 	c, _ := f.pair()
 	c.post(verbs.SendWR{ID: 1, Op: verbs.OpLocalInvalidate, Invalidate: c.alloc(8).Remote().RKey ^ 0x5a5a5a00})
-	c.expect(c.scq, 1, verbs.StatusLocalProtection, verbs.StatusLocalOperation, verbs.StatusBindError)
+	c.faulted(c.scq, 1, verbs.StatusLocalProtection, verbs.StatusLocalOperation, verbs.StatusBindError)
 	c.failed()
 }
 
 // One client must not be able to take a region from the others (RFC 5040 §8.1.1).
 func invalidateShared(f *fixture) {
+	f.server.skipIf(invalidatesShared)
 	shared := terms{pd: f.server.newPD()}
 	c, s := f.connect(terms{}, shared)
 	other, _ := f.connect(terms{}, shared)
@@ -144,6 +148,9 @@ func windowGrants(f *fixture) {
 }
 
 func windowRefuses(f *fixture, op verbs.Opcode, offset int, code string) {
+	if offset != 0 {
+		f.server.skipIf(ignoresWindowRange)
+	}
 	c, s, w := f.grant(verbs.RemoteWrite)
 	wr := verbs.SendWR{Op: op, SGL: whole(c.alloc(windowSize)), Remote: w.Remote().Add(offset)}
 	provoke(c, s, wr, verbs.StatusRemoteAccess, code)
@@ -222,7 +229,7 @@ func bindErrors(f *fixture) {
 			f.is(err, verbs.ErrInvalid)
 			continue
 		}
-		c.expect(c.scq, 7, verbs.StatusBindError)
+		c.faulted(c.scq, 7, verbs.StatusBindError)
 		c.failed()
 	}
 }

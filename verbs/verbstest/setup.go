@@ -105,14 +105,9 @@ func (e *end) neverConnected() {
 
 func nobodyListening(f *fixture) {
 	f.close(f.ln)
-	for try := 0; ; try++ {
-		c := f.dial(withReceive)
-		if err := c.connect(f.ctx, verbs.ConnParams{}); !c.collided(err, try) {
-			f.is(err, syscall.ECONNREFUSED)
-			c.neverConnected()
-			return
-		}
-	}
+	c := f.dial(withReceive)
+	f.is(c.connect(f.ctx, verbs.ConnParams{}), syscall.ECONNREFUSED)
+	c.neverConnected()
 }
 
 func resolveSendsNothing(f *fixture) {

@@ -119,7 +119,6 @@ func srqDrain(f *fixture) {
 
 func srqLastWR(f *fixture) {
 	_, tm := f.newSRQ(1)
-	f.server.skipIf(noLastWREvent)
 	c, s := f.connect(terms{}, tm)
 	f.ok(c.ep.Disconnect())
 	f.same(s.qp, s.event(verbs.EventQPLastWR).QP, "the event's QP")

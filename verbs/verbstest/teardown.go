@@ -144,7 +144,7 @@ func failureFlushes(f *fixture) {
 	s.received(1, 0)
 	c.post(verbs.SendWR{ID: 2, SGL: c.badKey(8), Flags: verbs.Unsignaled},
 		verbs.SendWR{ID: 3, Flags: verbs.Unsignaled}, verbs.SendWR{ID: 4})
-	c.expect(c.scq, 2, verbs.StatusLocalProtection)
+	c.faulted(c.scq, 2, verbs.StatusLocalProtection)
 	c.flushed(c.scq, 3, 4)
 	c.flushed(c.rcq, 1)
 	s.flushed(s.rcq, 2)
@@ -154,7 +154,7 @@ func failureFlushes(f *fixture) {
 func firstError(f *fixture) {
 	c, s := f.pair()
 	c.post(verbs.SendWR{ID: 1, SGL: c.badKey(8)})
-	wc := c.expect(c.scq, 1, verbs.StatusLocalProtection)
+	wc := c.faulted(c.scq, 1, verbs.StatusLocalProtection)
 	first := c.qp.Err()
 	require.Error(f, first, "QP.Err once a failed completion has been polled")
 	f.is(wc.Err(), first)

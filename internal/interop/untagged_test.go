@@ -1,0 +1,5 @@
+//go:build !ibverbs
+
+package interop
+
+const haveIbv = false
