@@ -1,0 +1,102 @@
+// The contract between the preloaded C library and the Go engine behind it.
+#ifndef IWARP_CALLS_H
+#define IWARP_CALLS_H
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+// Every call returns 0, an errno, or IWARP_AGAIN, and none blocks: a thread
+// that waits in Go can be neither cancelled nor interrupted.
+#define IWARP_CALLS(X) \
+	X(goStart, struct verbs_context *) \
+	X(goExit, void) \
+	X(goDevices, struct ibv_device ***, int *) \
+	X(goDeviceIdentity, struct ibv_device *, int *, __be64 *) \
+	X(goOpenDevice, struct ibv_device *, struct ibv_context **) \
+	X(goCloseDevice, struct ibv_context *) \
+	X(goQueryDevice, struct ibv_context *, struct ibv_device_attr *) \
+	X(goQueryPort, struct ibv_context *, uint32_t, struct ibv_port_attr *) \
+	X(goQueryGID, struct ibv_context *, uint32_t, uint32_t, struct ibv_gid_entry *) \
+	X(goTakeAsyncEvent, struct ibv_context *, struct ibv_async_event *) \
+	X(goAck, void *, unsigned) \
+	X(goAllocPD, struct ibv_context *, struct ibv_pd **) \
+	X(goDeallocPD, struct ibv_pd *) \
+	X(goRegMR, struct ibv_pd *, void *, size_t, uint64_t, unsigned, struct ibv_mr **) \
+	X(goDeregMR, struct ibv_mr *) \
+	X(goAllocMW, struct ibv_pd *, int, struct ibv_mw **) \
+	X(goDeallocMW, struct ibv_mw *) \
+	X(goCreateCompChannel, struct ibv_context *, struct ibv_comp_channel **) \
+	X(goDestroyCompChannel, struct ibv_comp_channel *) \
+	X(goTakeCQEvent, struct ibv_comp_channel *, struct ibv_cq **) \
+	X(goCreateCQ, struct ibv_context *, int, void *, struct ibv_comp_channel *, int, struct ibv_cq **) \
+	X(goResizeCQ, struct ibv_cq *, int) \
+	X(goDestroyCQ, struct ibv_cq *) \
+	X(goArmCQ, struct ibv_cq *, int) \
+	X(goPollCQ, struct ibv_cq *, int, struct ibv_wc *, int *) \
+	X(goCreateSRQ, struct ibv_pd *, struct ibv_srq_init_attr *, struct ibv_srq **) \
+	X(goModifySRQ, struct ibv_srq *, struct ibv_srq_attr *, int) \
+	X(goQuerySRQ, struct ibv_srq *, struct ibv_srq_attr *) \
+	X(goDestroySRQ, struct ibv_srq *) \
+	X(goPostSRQRecv, struct ibv_srq *, struct ibv_recv_wr **) \
+	X(goCreateQP, struct ibv_pd *, struct ibv_qp_init_attr *, struct ibv_qp **) \
+	X(goModifyQP, struct ibv_qp *, struct ibv_qp_attr *, int) \
+	X(goQueryQP, struct ibv_qp *, struct ibv_qp_attr *, struct ibv_qp_init_attr *) \
+	X(goDestroyQP, struct ibv_qp *) \
+	X(goPostSend, struct ibv_qp *, struct ibv_send_wr **) \
+	X(goPostRecv, struct ibv_qp *, struct ibv_recv_wr **) \
+	X(goCMDevices, struct ibv_context ***, int *) \
+	X(goCreateEventChannel, struct rdma_event_channel **) \
+	X(goDestroyEventChannel, struct rdma_event_channel *) \
+	X(goTakeCMEvent, struct rdma_event_channel *, struct rdma_cm_event **) \
+	X(goAckCMEvent, struct rdma_cm_event *) \
+	X(goCreateID, struct rdma_event_channel *, void *, int, struct rdma_cm_id **) \
+	X(goDestroyID, struct rdma_cm_id *) \
+	X(goMigrateID, struct rdma_cm_id *, struct rdma_event_channel *) \
+	X(goSetOption, struct rdma_cm_id *, int, int, void *, size_t) \
+	X(goBindAddr, struct rdma_cm_id *, struct sockaddr *) \
+	X(goResolveAddr, struct rdma_cm_id *, struct sockaddr *, struct sockaddr *) \
+	X(goResolveRoute, struct rdma_cm_id *) \
+	X(goCMCreateQP, struct rdma_cm_id *, struct ibv_pd *, struct ibv_qp_init_attr *) \
+	X(goCMCreateSRQ, struct rdma_cm_id *, struct ibv_pd *, struct ibv_srq_init_attr *) \
+	X(goInitQPAttr, struct rdma_cm_id *, struct ibv_qp_attr *, int *) \
+	X(goListen, struct rdma_cm_id *, int) \
+	X(goConnect, struct rdma_cm_id *, struct rdma_conn_param *) \
+	X(goEstablish, struct rdma_cm_id *) \
+	X(goAccept, struct rdma_cm_id *, struct rdma_conn_param *) \
+	X(goReject, struct rdma_cm_id *, void *, uint8_t) \
+	X(goDisconnect, struct rdma_cm_id *, int *)
+
+// IWARP_AGAIN asks the caller to wait and repeat the call.
+#define IWARP_AGAIN (-1)
+
+// IWARP_CLOSED replaces the descriptor of a blocking channel that was destroyed.
+#define IWARP_CLOSED (-2)
+
+struct iwarp_engine {
+#define X(name, ...) int (*name)(__VA_ARGS__);
+	IWARP_CALLS(X)
+#undef X
+};
+
+// The real librdmacm's rsocket code reads its private fields behind an id. As of
+// version 44 it needs them to be zero, but for sync.
+struct iwarp_id {
+	struct rdma_cm_id id;
+	void *before_sync[3];
+	int counts[2];
+	int sync;
+	char after_sync[256];
+
+	// What rdma_create_ep keeps for rdma_get_request.
+	int makes_qp;
+	struct ibv_pd *pd;
+	struct ibv_qp_init_attr qp_attr;
+};
+
+// Vendor libraries look behind a device to learn whether it is theirs.
+struct iwarp_device {
+	struct ibv_device device;
+	char zero[512];
+};
+
+#endif

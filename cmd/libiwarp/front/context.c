@@ -1,0 +1,125 @@
+// The calls that the header of libibverbs makes inline, through a context.
+
+#include <sched.h>
+
+#include "front.h"
+
+// A peer that shares this CPU must get to run. The interval is longer than a
+// round trip, so that one on another CPU is not kept waiting.
+#define POLLS_PER_YIELD 64
+
+static int poll_cq(struct ibv_cq *cq, int max, struct ibv_wc *wc)
+{
+	PER_THREAD unsigned empty;
+	int n = 0, err = CALL(goPollCQ, cq, max, wc, &n);
+
+	if (n)
+		empty = 0;
+	else if (++empty % POLLS_PER_YIELD == 0)
+		sched_yield();
+	return n ? n : -err;
+}
+
+static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+	return CALL(goArmCQ, cq, solicited_only);
+}
+
+// The engine moves wr to the first request that it did not take.
+#define POST(name, queue, wr, bad) ({ \
+	int err_ = CALL(name, queue, &wr); \
+	if (err_ && bad) \
+		*bad = wr; \
+	err_; \
+})
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	return POST(goPostSend, qp, wr, bad);
+}
+
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	return POST(goPostRecv, qp, wr, bad);
+}
+
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	return POST(goPostSRQRecv, srq, wr, bad);
+}
+
+static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+	return MAKE(struct ibv_mw *, goAllocMW, pd, type);
+}
+
+static int dealloc_mw(struct ibv_mw *mw)
+{
+	return CALL(goDeallocMW, mw);
+}
+
+int plain_qp_attr(const struct ibv_qp_init_attr_ex *attr)
+{
+	uint32_t extra = attr->comp_mask & ~IBV_QP_INIT_ATTR_PD;
+
+	return !extra || (extra == IBV_QP_INIT_ATTR_CREATE_FLAGS && !attr->create_flags);
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	(void)context;
+	if (plain_qp_attr(attr))
+		return ibv_create_qp(attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL, (void *)attr);
+	UNSUPPORTED("ibv_create_qp_ex with extended attributes");
+	return NULL;
+}
+
+static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_ops_wr **bad)
+{
+	(void)srq;
+	*bad = op;
+	return UNSUPPORTED("ibv_post_srq_ops");
+}
+
+// The header would refuse these by itself, but without a word.
+#define NO_OBJECT(X) \
+	X(alloc_dm) X(alloc_null_mr) X(alloc_parent_domain) X(alloc_td) X(create_counters) X(create_cq_ex) \
+	X(create_flow_action_esp) X(create_rwq_ind_table) X(create_srq_ex) X(create_wq) X(open_qp) X(open_xrcd) \
+	X(reg_dm_mr) X(create_flow)
+#define NO_ACTION(X) X(advise_mr) X(get_srq_num) X(modify_cq) X(modify_qp_rate_limit) X(query_rt_values) X(bind_mw)
+
+#define X(name) static void *no_##name(void) { UNSUPPORTED("ibv_" #name); return NULL; }
+NO_OBJECT(X)
+#undef X
+#define X(name) static int no_##name(void) { return UNSUPPORTED("ibv_" #name); }
+NO_ACTION(X)
+#undef X
+
+#define NO(name) .name = (void *)no_##name
+
+struct verbs_context context_template = {
+	NO(advise_mr), NO(alloc_dm), NO(alloc_null_mr), NO(alloc_parent_domain), NO(alloc_td), NO(create_counters),
+	NO(create_cq_ex), NO(create_flow_action_esp), NO(create_rwq_ind_table), NO(create_srq_ex), NO(create_wq),
+	NO(get_srq_num), NO(modify_cq), NO(modify_qp_rate_limit), NO(open_qp), NO(open_xrcd), NO(query_rt_values),
+	NO(reg_dm_mr),
+	.ibv_create_flow = (void *)no_create_flow,
+	.create_qp_ex = create_qp_ex,
+	.post_srq_ops = post_srq_ops,
+	.sz = sizeof(struct verbs_context),
+	.context = {
+		.ops = {
+			NO(bind_mw),
+			.alloc_mw = alloc_mw,
+			.dealloc_mw = dealloc_mw,
+			.poll_cq = poll_cq,
+			.req_notify_cq = req_notify_cq,
+			.post_send = post_send,
+			.post_recv = post_recv,
+			.post_srq_recv = post_srq_recv,
+		},
+		.cmd_fd = -1,
+		.num_comp_vectors = 1,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.abi_compat = __VERBS_ABI_IS_EXTENDED,
+	},
+};

@@ -1,0 +1,75 @@
+// The preloaded library. It exports the calls of libibverbs and librdmacm
+// without symbol versions, so they satisfy references to any version.
+#ifndef IWARP_FRONT_H
+#define IWARP_FRONT_H
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "../calls.h"
+#include "export.h"
+
+extern const struct iwarp_engine *engine;
+extern struct verbs_context context_template;
+
+// enter readies this thread for a call into Go, and loads the engine on first
+// use. It returns an errno. Either way, leave must follow.
+int enter(void);
+void leave(void);
+
+// From hold_signals to release_signals, this thread's handlers are put off.
+void hold_signals(void);
+void release_signals(void);
+int signals_held(void);
+
+// await takes one event from a channel's descriptor, and returns an errno.
+int await(const int *fd);
+void nap(void);
+
+// plain_qp_attr reports whether attr asks for no more than ibv_create_qp gives.
+int plain_qp_attr(const struct ibv_qp_init_attr_ex *attr);
+
+#define TRY(name, ...) ({ \
+	int tried_ = enter(); \
+	if (!tried_) \
+		tried_ = engine->name(__VA_ARGS__); \
+	leave(); \
+	tried_; \
+})
+
+// CALL gives 0 or an errno, which it also stores.
+#define CALL(...) ({ \
+	int called_; \
+	while ((called_ = TRY(__VA_ARGS__)) == IWARP_AGAIN) \
+		nap(); \
+	if (called_) \
+		errno = called_; \
+	called_; \
+})
+
+// SYSCALL gives 0, or -1 and errno.
+#define SYSCALL(...) (CALL(__VA_ARGS__) ? -1 : 0)
+
+// MAKE gives the call's last argument, or NULL and errno.
+#define MAKE(type, ...) ({ \
+	type made_ = NULL; \
+	CALL(__VA_ARGS__, &made_); \
+	made_; \
+})
+
+// TAKE is SYSCALL for the next event of a channel. The event that ended a wait
+// may have been withdrawn since.
+#define TAKE(fd, ...) ({ \
+	int taken_; \
+	while (!(taken_ = await(fd)) && (taken_ = TRY(__VA_ARGS__)) == IWARP_AGAIN) \
+		; \
+	taken_ ? fail(taken_) : 0; \
+})
+
+static inline int fail(int err)
+{
+	errno = err;
+	return -1;
+}
+
+#endif

@@ -1,0 +1,51 @@
+// The exported calls that the emulator has no use for. Each must be here, since
+// the real one would crash on our objects. None reads its arguments, so one
+// definition fits every version of rdma-core.
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "export.h"
+
+int unsupported(const char *call, int *said)
+{
+	if (!__atomic_exchange_n(said, 1, __ATOMIC_RELAXED))
+		fprintf(stderr, "iwarp: %s is not supported\n", call);
+	return errno = EOPNOTSUPP;
+}
+
+#define REFUSE(type, result, name) EXPORT type name(void) { UNSUPPORTED(#name); return result; }
+#define GIVES_NULL(name) REFUSE(void *, NULL, name)
+#define GIVES_ERRNO(name) REFUSE(int, EOPNOTSUPP, name)
+#define GIVES_MINUS_1(name) REFUSE(int, -1, name)
+#define GIVES_NOTHING(name) REFUSE(void, , name)
+
+GIVES_NULL(ibv_create_ah)
+GIVES_NULL(ibv_create_ah_from_wc)
+GIVES_NULL(ibv_import_device)
+GIVES_NULL(ibv_import_dm)
+GIVES_NULL(ibv_import_mr)
+GIVES_NULL(ibv_import_pd)
+GIVES_NULL(ibv_qp_to_qp_ex)
+GIVES_NULL(ibv_reg_dmabuf_mr)
+
+GIVES_ERRNO(ibv_attach_mcast)
+GIVES_ERRNO(ibv_destroy_ah)
+GIVES_ERRNO(ibv_detach_mcast)
+GIVES_ERRNO(ibv_query_ece)
+GIVES_ERRNO(ibv_set_ece)
+
+GIVES_MINUS_1(ibv_init_ah_from_wc)
+GIVES_MINUS_1(ibv_rereg_mr) // IBV_REREG_MR_ERR_INPUT: the old region is still good
+GIVES_MINUS_1(ibv_resolve_eth_l2_from_gid)
+GIVES_MINUS_1(rdma_get_remote_ece)
+GIVES_MINUS_1(rdma_join_multicast)
+GIVES_MINUS_1(rdma_join_multicast_ex)
+GIVES_MINUS_1(rdma_leave_multicast)
+GIVES_MINUS_1(rdma_notify)
+GIVES_MINUS_1(rdma_reject_ece)
+GIVES_MINUS_1(rdma_set_local_ece)
+
+GIVES_NOTHING(ibv_unimport_dm)
+GIVES_NOTHING(ibv_unimport_mr)
+GIVES_NOTHING(ibv_unimport_pd)

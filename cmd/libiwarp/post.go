@@ -1,0 +1,203 @@
+//go:build libiwarp && linux
+
+package main
+
+/*
+#include "calls.h"
+
+// cgo cannot reach into unions.
+typedef __typeof__(((struct ibv_send_wr *)0)->wr.rdma) wr_rdma;
+typedef __typeof__(((struct ibv_send_wr *)0)->wr.atomic) wr_atomic;
+typedef __typeof__(((struct ibv_send_wr *)0)->bind_mw) wr_bind;
+*/
+import "C"
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"sync"
+	"unsafe"
+
+	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// batchSize is how many requests or completions go to or from the emulator in
+// one call.
+const batchSize = 32
+
+// A batch is the room in which a queue's requests are translated. It grows to
+// fit, and then posting does not allocate.
+type batch[W any] struct {
+	mu   sync.Mutex
+	wrs  []W
+	sges []verbs.SGE
+}
+
+// nowhere stands for an address that Go cannot hold. It lies in no region, so
+// the request fails when it runs, as it would on an adapter.
+var nowhere = unsafe.Pointer(&array[byte](1)[0])
+
+// list translates a scatter/gather list. The addresses of an inline one are real,
+// whatever its keys.
+func (b *batch[W]) list(first *C.struct_ibv_sge, n C.int, limit int, inline bool) ([]verbs.SGE, error) {
+	if n < 0 || int(n) > limit || n > 0 && first == nil {
+		return nil, check.Invalid("%d SGEs at %p, but the queue was created for %d", n, first, limit)
+	}
+	start := len(b.sges)
+	for _, sge := range unsafe.Slice(first, n) {
+		addr, length, key := uintptr(sge.addr), uintptr(sge.length), verbs.LKey(sge.lkey)
+		if anyShifted.Load() && !inline {
+			if r, ok := shifted.Load(key); ok {
+				addr += r.(*region).shift
+			}
+		}
+		p := *(*unsafe.Pointer)(unsafe.Pointer(&addr))
+		if addr == 0 || addr+length < addr {
+			if inline && length > 0 {
+				return nil, check.Invalid("inline data at %#x", addr)
+			}
+			p = nowhere
+		}
+		b.sges = append(b.sges, verbs.SGE{Buf: unsafe.Slice((*byte)(p), min(length, math.MaxInt)), LKey: key})
+	}
+	return b.sges[start:], nil
+}
+
+// post translates and posts the chain at *head, and leaves there the first
+// request that was not taken.
+func post[W, S any](b *batch[W], head **S, next func(*S) *S, fill func(*W, *S) error, take func([]W) (int, error)) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for *head != nil {
+		var bad error
+		b.wrs, b.sges = b.wrs[:0], b.sges[:0]
+		for c := *head; c != nil && len(b.wrs) < batchSize; c = next(c) {
+			b.wrs = append(b.wrs, *new(W))
+			if bad = fill(&b.wrs[len(b.wrs)-1], c); bad != nil {
+				b.wrs = b.wrs[:len(b.wrs)-1]
+				break
+			}
+		}
+		if len(b.wrs) > 0 {
+			n, err := take(b.wrs)
+			for range n {
+				*head = next(*head)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if bad != nil {
+			return bad
+		}
+	}
+	return nil
+}
+
+// A receiver posts to a QP's receive queue or to an SRQ.
+type receiver struct {
+	batch[verbs.RecvWR]
+	maxSGE int
+	take   func([]verbs.RecvWR) (int, error)
+}
+
+func (r *receiver) fill(wr *verbs.RecvWR, c *C.struct_ibv_recv_wr) (err error) {
+	wr.ID = uint64(c.wr_id)
+	wr.SGL, err = r.list(c.sg_list, c.num_sge, r.maxSGE, false)
+	return err
+}
+
+func (r *receiver) post(head **C.struct_ibv_recv_wr) error {
+	return post(&r.batch, head, func(c *C.struct_ibv_recv_wr) *C.struct_ibv_recv_wr { return c.next }, r.fill, r.take)
+}
+
+//export goPostRecv
+func goPostRecv(c *C.struct_ibv_qp, head **C.struct_ibv_recv_wr) C.int {
+	qp, err := find[queuePair](c)
+	switch {
+	case err != nil:
+	case c.srq != nil:
+		err = check.Invalid("the QP takes its receives from an SRQ")
+	case qp.reset.Load():
+		err = check.Invalid("the QP is in the RESET state; ibv_modify_qp must take it to INIT")
+	default:
+		err = qp.recvs.post(head)
+	}
+	return result("ibv_post_recv", err)
+}
+
+//export goPostSRQRecv
+func goPostSRQRecv(c *C.struct_ibv_srq, head **C.struct_ibv_recv_wr) C.int {
+	srq, err := find[sharedQueue](c)
+	if err == nil {
+		err = srq.recvs.post(head)
+	}
+	return result("ibv_post_srq_recv", err)
+}
+
+//export goPostSend
+func goPostSend(c *C.struct_ibv_qp, head **C.struct_ibv_send_wr) C.int {
+	qp, err := find[queuePair](c)
+	if err == nil {
+		next := func(c *C.struct_ibv_send_wr) *C.struct_ibv_send_wr { return c.next }
+		err = post(&qp.sends, head, next, qp.fillSend, qp.qp.PostSend)
+	}
+	return result("ibv_post_send", err)
+}
+
+// fillSend translates one request. cgo calls the union of imm_data and
+// invalidate_rkey anon0, and the one that holds bind_mw anon1.
+func (qp *queuePair) fillSend(wr *verbs.SendWR, c *C.struct_ibv_send_wr) (err error) {
+	wr.ID = uint64(c.wr_id)
+	if c.send_flags&C.IBV_SEND_SIGNALED == 0 && qp.init.sq_sig_all == 0 {
+		wr.Flags = verbs.Unsignaled
+	}
+	if c.send_flags&C.IBV_SEND_FENCE != 0 {
+		wr.Flags |= verbs.Fence
+	}
+	rdma := (*C.wr_rdma)(unsafe.Pointer(&c.wr))
+	remote := verbs.Remote{Addr: verbs.Addr(rdma.remote_addr), RKey: verbs.RKey(rdma.rkey)}
+	switch c.opcode {
+	case C.IBV_WR_SEND:
+		wr.Op = verbs.OpSend
+	case C.IBV_WR_SEND_WITH_INV:
+		wr.Op, wr.Invalidate = verbs.OpSendInvalidate, verbs.RKey(binary.NativeEndian.Uint32(c.anon0[:]))
+	case C.IBV_WR_RDMA_WRITE:
+		wr.Op, wr.Remote = verbs.OpWrite, remote
+	case C.IBV_WR_RDMA_WRITE_WITH_IMM:
+		wr.Op, wr.Remote, wr.Imm = verbs.OpWriteImm, remote, uint64(binary.BigEndian.Uint32(c.anon0[:]))
+	case C.IBV_WR_RDMA_READ:
+		wr.Op, wr.Remote = verbs.OpRead, remote
+	case C.IBV_WR_ATOMIC_FETCH_AND_ADD, C.IBV_WR_ATOMIC_CMP_AND_SWP:
+		a := (*C.wr_atomic)(unsafe.Pointer(&c.wr))
+		wr.Remote = verbs.Remote{Addr: verbs.Addr(a.remote_addr), RKey: verbs.RKey(a.rkey)}
+		if c.opcode == C.IBV_WR_ATOMIC_FETCH_AND_ADD {
+			wr.Op, wr.Atomic.Add = verbs.OpFetchAdd, uint64(a.compare_add)
+		} else {
+			wr.Op, wr.Atomic.Compare, wr.Atomic.Swap = verbs.OpCmpSwap, uint64(a.compare_add), uint64(a.swap)
+		}
+	case C.IBV_WR_LOCAL_INV:
+		wr.Op, wr.Invalidate = verbs.OpLocalInvalidate, verbs.RKey(binary.NativeEndian.Uint32(c.anon0[:]))
+		return nil
+	case C.IBV_WR_BIND_MW:
+		b := (*C.wr_bind)(unsafe.Pointer(&c.anon1))
+		wr.Op = verbs.OpBindMW
+		wr.Bind, err = bind(b.mw, b.rkey, &b.bind_info)
+		return err
+	case C.IBV_WR_SEND_WITH_IMM:
+		return unsupported("IBV_WR_SEND_WITH_IMM, which iWARP lacks,")
+	default:
+		return unsupported(fmt.Sprintf("opcode %d", c.opcode))
+	}
+	// Adapters ignore these two flags where they mean nothing.
+	if c.send_flags&C.IBV_SEND_INLINE != 0 && wr.Op <= verbs.OpWriteImm {
+		wr.Flags |= verbs.Inline
+	}
+	if c.send_flags&C.IBV_SEND_SOLICITED != 0 && wr.Op <= verbs.OpWriteImm && wr.Op != verbs.OpWrite {
+		wr.Flags |= verbs.Solicited
+	}
+	wr.SGL, err = qp.sends.list(c.sg_list, c.num_sge, int(qp.init.cap.max_send_sge), wr.Flags&verbs.Inline != 0)
+	return err
+}

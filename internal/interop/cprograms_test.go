@@ -1,0 +1,214 @@
+//go:build libiwarp && linux
+
+package interop
+
+import (
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const loopback = "127.0.0.1"
+
+// TestCPrograms runs C programs on the emulator over loopback. It needs no device.
+func TestCPrograms(t *testing.T) {
+	iwarp := iwarpBinary(t)
+	emulated := underExec(t, iwarp)
+	t.Run("exports", func(t *testing.T) { testExports(t, filepath.Join(filepath.Dir(iwarp), "libiwarp.so")) })
+	t.Run("cases", func(t *testing.T) { testCases(t, emulated) })
+	t.Run("devices", func(t *testing.T) { testDeviceTools(t, emulated) })
+	t.Run("process", func(t *testing.T) { testProcess(t, emulated) })
+	t.Run("options", func(t *testing.T) { testExecOptions(t, iwarp, emulated) })
+	t.Run("stock", func(t *testing.T) { testStock(t, iwarp, emulated) })
+}
+
+func needIPv6(t *testing.T) {
+	ln, err := net.Listen("tcp", "[::1]:0")
+	if err != nil {
+		t.Skipf("needs IPv6: %v", err)
+	}
+	require.NoError(t, ln.Close())
+}
+
+func testStock(t *testing.T, iwarp string, emulated runner) {
+	ours := runner(asShipped).with("IWARP_BACKEND=emul", iwarp)
+	for _, p := range cPrograms() {
+		t.Run(p.name, func(t *testing.T) { p.check(t, loopback, emulated, emulated) })
+		if p.goServer == "" {
+			continue
+		}
+		t.Run(p.name+"/go-server", func(t *testing.T) {
+			cProgram{server: p.goServer, client: p.client, prints: p.prints}.check(t, loopback, ours, emulated)
+		})
+		t.Run(p.name+"/go-client", func(t *testing.T) {
+			cProgram{server: p.server, client: p.goClient}.check(t, loopback, emulated, ours)
+		})
+	}
+	t.Run("rping/ipv6", func(t *testing.T) {
+		needIPv6(t)
+		cPrograms()[0].check(t, "::1", emulated, emulated)
+	})
+	for _, line := range []string{"ib_send_bw -e", "ib_send_bw --use-srq -q 2", "ib_atomic_lat", "ib_write_bw -l 8 -b"} {
+		t.Run(line, func(t *testing.T) {
+			line += " -R -F -p PORT -n 96"
+			cProgram{server: line, client: line + " ADDR", prints: `(?m)^ \d+ +\d+ +\d`}.check(t, loopback, emulated, emulated)
+		})
+	}
+	for _, p := range []cProgram{fiPingpong("msg"), fiPingpong("rdm")} {
+		t.Run(p.name, func(t *testing.T) {
+			p.check(t, loopback, emulated.with("--loopback-only"), emulated.with("--loopback-only"))
+		})
+	}
+}
+
+// testCases runs each case of testdata/dropin, and checks its stderr too.
+func testCases(t *testing.T, emulated runner) {
+	sources, err := filepath.Glob("testdata/dropin/*.c")
+	require.NoError(t, err)
+	program := filepath.Join(t.TempDir(), "cases")
+	start(t, slices.Concat([]string{"cc", "-D_GNU_SOURCE", "-O1", "-Wall", "-Werror", "-o", program}, sources,
+		[]string{"-libverbs", "-lrdmacm", "-pthread"})...).succeeds()
+	names := strings.Fields(start(t, program).succeeds())
+	require.Contains(t, names, "life_cycle")
+
+	flags := map[string][]string{"late_receive": {"--recv-wait", "1m"}}
+	// The cases that are not listed must print nothing.
+	says := map[string]string{
+		"chains":            `^iwarp: ibv_post_send: .*100 SGEs.*\n$`,
+		"no_receive":        `(?m)^iwarp: the connection with 127\.0\.0\.1:\d+ failed: .*no receive posted`,
+		"bad_remote_key":    `^(iwarp: the connection with \S+ failed: .*\n){2}$`,
+		"bad_local_address": `(?m)^iwarp: the connection with \S+ failed: `,
+		"overrun":           `^iwarp: ibv_poll_cq: .*overrun.*\n$`,
+		"shared_receives":   `^iwarp: ibv_destroy_srq: .*in use.*\n$`,
+		"windows":           `^iwarp: ibv_dereg_mr: .*in use.*\n$`,
+		"misuse":            `(?m)^iwarp: ibv_reg_mr: .*not all writable`,
+		"unsupported":       `(?m)^iwarp: ibv_create_ah is not supported$`,
+		"life_cycle":        `^iwarp: rdma_connect: .*IRD is 200.*\n$`,
+		"nobody_listens":    `^iwarp: no connection with \S+: .*refused.*\n$`,
+		"own_qps":           `(?m)^iwarp: ibv_modify_qp: connecting a QP without rdma_cm`,
+		"fork_after_use":    `^iwarp: ibv_poll_cq: .*before a fork\n$`,
+	}
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) {
+			out := start(t, emulated.with(flags[name]...)(program, name, loopback)...).succeeds()
+			if pattern, ok := says[name]; ok {
+				assert.Regexp(t, pattern, out)
+			} else {
+				assert.Empty(t, out)
+			}
+			if name == "unsupported" {
+				calls := regexp.MustCompile(`(?m)^\w+$`).FindAllString(out, -1)
+				require.NotEmpty(t, calls)
+				for _, call := range calls {
+					assert.Len(t, regexp.MustCompile(`(?m)^iwarp: `+call+`\b.* not supported$`).FindAllString(out, -1), 1, call)
+				}
+			}
+		})
+	}
+	t.Run("ipv6", func(t *testing.T) {
+		needIPv6(t)
+		start(t, emulated(program, "life_cycle", "::1")...).succeeds()
+	})
+}
+
+// A call that the library left to the real one would crash on our objects.
+func testExports(t *testing.T, library string) {
+	exports := func(path string) (names []string) {
+		for line := range strings.Lines(start(t, "nm", "-D", "--defined-only", path).succeeds()) {
+			if f := strings.Fields(line); f[1] == "T" && !strings.Contains(f[2], "PRIVATE") {
+				names = append(names, strings.Split(f[2], "@")[0])
+			}
+		}
+		return names
+	}
+	ours := exports(library)
+	takesNoObject := regexp.MustCompile(`_str$|rate|^ibv_copy_|fork_range$|sysfs|^ibv_register_driver$`)
+	for _, name := range []string{"libibverbs.so", "librdmacm.so"} {
+		theirs := exports(strings.TrimSpace(start(t, "cc", "-print-file-name="+name).succeeds()))
+		require.Greater(t, len(theirs), 50)
+		for _, call := range theirs {
+			if (strings.Contains(call, "ibv_") || strings.HasPrefix(call, "rdma_")) && !takesNoObject.MatchString(call) {
+				assert.True(t, slices.Contains(ours, call), "%s is not exported", call)
+			}
+		}
+	}
+}
+
+func testDeviceTools(t *testing.T, emulated runner) {
+	assert.Regexp(t, `emul0\s+020000fffe000001`, start(t, emulated("ibv_devices")...).succeeds())
+	out := start(t, emulated("ibv_devinfo", "-v")...).succeeds()
+	for _, want := range []string{`transport:\s+iWARP`, `PORT_ACTIVE`, `max_sge:\s+16\n`, `ATOMIC_HCA`, `GID\[ +0\]:\s+0200:`} {
+		assert.Regexp(t, want, out)
+	}
+	assert.NotContains(t, out, "iwarp: ")
+	out = start(t, emulated("--profile", "siw", "ibv_devinfo", "-v")...).succeeds()
+	assert.Regexp(t, `(?s)max_sge:\s+6\n.*ATOMIC_NONE`, out)
+}
+
+// ending returns what a program that must not succeed printed, and how it ended.
+func ending(t *testing.T, p *process) (string, syscall.WaitStatus) {
+	t.Helper()
+	out, err := p.wait()
+	var exit *exec.ExitError
+	require.ErrorAs(t, err, &exit)
+	return out, exit.Sys().(syscall.WaitStatus)
+}
+
+func testProcess(t *testing.T, emulated runner) {
+	_, status := ending(t, start(t, emulated("sh", "-c", "ibv_devices && exit 42")...))
+	assert.Equal(t, 42, status.ExitStatus())
+
+	// A shell inherits the library, and must not pay for it with Go's threads.
+	assert.Regexp(t, `Threads:\s+1\n`, start(t, emulated("sh", "-c", "cat /proc/$$/status; true")...).succeeds())
+
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGUSR1} {
+		port := freePort(t, loopback)
+		server := start(t, emulated("rping", "-s", "-a", loopback, "-p", port)...).listening(port)
+		require.NoError(t, server.cmd.Process.Signal(signal))
+		_, status = ending(t, server)
+		assert.Equal(t, signal, status.Signal())
+	}
+}
+
+func testExecOptions(t *testing.T, iwarp string, emulated runner) {
+	rping := cPrograms()[0]
+	preloaded := runner(asShipped).with("LD_PRELOAD=" + filepath.Join(filepath.Dir(iwarp), "libiwarp.so"))
+
+	t.Run("pcap", func(t *testing.T) {
+		dir := t.TempDir()
+		file := filepath.Join(dir, "rping.pcapng")
+		rping.check(t, loopback, emulated.with("--pcap", file), preloaded.with("IWARP_PCAP="+file))
+		files, err := filepath.Glob(filepath.Join(dir, "rping*.pcapng"))
+		require.NoError(t, err)
+		require.Len(t, files, 2, "each process has its own")
+		for _, file := range files {
+			data, err := os.ReadFile(file)
+			require.NoError(t, err)
+			assert.Contains(t, string(data), "MPA ID Req Frame")
+			assert.Equal(t, 10, strings.Count(string(data), "rdma-ping-"), "5 Reads and 5 Writes")
+		}
+	})
+	t.Run("bad variable", func(t *testing.T) {
+		out, _ := ending(t, start(t, preloaded("IWARP_MSS=many", "ibv_devices")...))
+		assert.Contains(t, out, `iwarp: IWARP_MSS="many"`)
+	})
+	t.Run("fault", func(t *testing.T) {
+		port := freePort(t, loopback)
+		server := start(t, emulated("rping", "-s", "-a", loopback, "-p", port)...).listening(port)
+		start(t, emulated("--fault", "corrupt:5", "rping", "-c", "-a", loopback, "-p", port, "-C", "20")...)
+		out, _ := server.wait()
+		assert.Regexp(t, `iwarp: the connection with \S+ failed: .*CRC`, out)
+	})
+	t.Run("strict", func(t *testing.T) {
+		rping.check(t, loopback, emulated, emulated.with("--strict"))
+	})
+}
