@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 )
@@ -48,5 +50,29 @@ func (v *intValue) Set(text string) error {
 		return fmt.Errorf("it must be a whole number from %d to %d", v.lo, v.hi)
 	}
 	*v.p = int(n * unit)
+	return nil
+}
+
+// secondsValue is a flag for a time in seconds, such as 10 or 0.5.
+type secondsValue time.Duration
+
+func (v *secondsValue) String() string {
+	return strconv.FormatFloat(time.Duration(*v).Seconds(), 'g', -1, 64)
+}
+
+func (*secondsValue) Type() string { return "seconds" }
+
+func (v *secondsValue) Set(text string) error {
+	const longest = 1_000_000_000
+	text = strings.TrimSpace(text)
+	seconds, err := strconv.ParseFloat(text, 64)
+	if whole, notWhole := strconv.ParseInt(text, 0, 64); notWhole == nil {
+		seconds, err = float64(whole), nil
+	}
+	if err != nil || math.IsNaN(seconds) || seconds < 0 || seconds > longest {
+		return fmt.Errorf("it must be a number of seconds from 0 to %d", longest)
+	}
+	// Rounding up keeps a tiny time from becoming 0, which means no limit.
+	*v = secondsValue(math.Ceil(seconds * float64(time.Second)))
 	return nil
 }

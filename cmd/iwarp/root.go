@@ -7,6 +7,8 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+
+	"github.com/goiwarp/iwarp/internal/version"
 )
 
 // The exit statuses. Scripts depend on them.
@@ -61,6 +63,7 @@ func newRoot() *cobra.Command {
 		Example: `  iwarp pingpong --loopback -T 2    both ends in this process
   iwarp pingpong                    a server
   iwarp pingpong HOST               its client`,
+		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -74,6 +77,7 @@ func newRoot() *cobra.Command {
 	for _, build := range commands {
 		root.AddCommand(build())
 	}
+	groupFlagsInHelp(root)
 	return root
 }
 
@@ -101,7 +105,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		}
 	case !started: // cobra refused the command, a flag or the arguments
 		status = exitUsage
-	case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))):
+	case interrupted(cmd, err):
 		status, err = exitInterrupted, errors.New("interrupted")
 	}
 	fmt.Fprintf(stderr, "%s: %v\n", cmd.CommandPath(), err)
@@ -109,6 +113,12 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 	}
 	return status
+}
+
+// interrupted reports whether err only says that a signal ended the command.
+func interrupted(cmd *cobra.Command, err error) bool {
+	ctx := cmd.Context()
+	return ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)))
 }
 
 // noteStart makes every command under cmd set *started when its work begins.

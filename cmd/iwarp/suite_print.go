@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -119,8 +118,7 @@ func (r *suiteRun) start(setup bench.Setup) {
 		}
 	}
 	rdma, stream := !r.tcp(), !r.tcp() && !r.test.Latency()
-	kinds := map[string]string{"emul": "software iWARP over TCP", "ibv": "libibverbs", "tcp": "no RDMA"}
-	line(true, "Backend", fmt.Sprintf("%s (%s)", r.report.Backend, kinds[r.report.Backend]))
+	line(true, "Backend", describeBackend(r.report.Backend))
 	line(rdma, "Device", setup.Device.Name)
 	line(rdma, "Transport type", setup.Device.Transport)
 	line(mpa.Revision != 0, "MPA CRC", onOff(mpa.CRC))
@@ -200,8 +198,7 @@ func (r *suiteRun) printNotes() {
 		seconds, cpu = seconds+res.Seconds, cpu+res.Seconds*res.CPUPercent
 		collections, unconfirmed = collections+res.GCCount, unconfirmed || res.Unconfirmed
 		if l := res.Latency; l != nil && r.suite.Duration > 0 {
-			fmt.Fprintf(w, "Latency (us): min %.2f  median %.2f  p99 %.2f  p99.9 %.2f  max %.2f  stdev %.2f\n",
-				l.Min, l.P50, l.P99, l.P999, l.Max, l.Stddev)
+			fmt.Fprintf(w, "Latency (us): %s  stdev %.2f\n", latencySummary(l), l.Stddev)
 		}
 	}
 	if seconds > 0 {
@@ -216,7 +213,7 @@ func (r *suiteRun) printNotes() {
 // after an interruption, success if there is something to show.
 func (r *suiteRun) finish(err error) error {
 	r.clearProgress()
-	if ctx := r.cmd.Context(); ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+	if interrupted(r.cmd, err) {
 		if r.report.Interrupted = true; len(r.report.Results) > 0 {
 			err = nil
 		}

@@ -20,7 +20,9 @@ func TestDevicesAgreeWithDevinfo(t *testing.T) {
 	addr := deviceAddr(t)
 	var list struct{ Devices []host.Device }
 	require.NoError(t, json.Unmarshal([]byte(start(t, iwarpBinary(t), "devices", "--json").succeeds()), &list))
-	require.Len(t, list.Devices, 1+len(sysfsDevices()))
+	known, err := os.ReadDir("/sys/class/infiniband")
+	require.NoError(t, err)
+	require.Len(t, list.Devices, 1+len(known))
 	for _, d := range list.Devices[1:] {
 		info := start(t, "ibv_devinfo", "-d", d.Name).succeeds()
 		require.Regexp(t, `node_guid:\s+`+d.GUID, info)
