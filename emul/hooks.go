@@ -26,7 +26,7 @@ type Hooks struct {
 
 	// Posting is called as QP.PostSend starts, with no lock held. Alone among the
 	// hooks, it may call Fail.
-	Posting func(qp verbs.QP, wrs []verbs.SendWR)
+	Posting func(dev verbs.Device, qp verbs.QP, wrs []verbs.SendWR)
 	// PostSend and PostRecv are called on the caller's goroutine for each valid
 	// request that its queue has room for. An error refuses the request, so a hook
 	// that tracks requests goes after any that refuses them. The queue of a

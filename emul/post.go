@@ -46,7 +46,7 @@ func (s *sendQueue) slot(seq uint64) *request { return &s.slots[s.index(seq)] }
 func (q *qp) PostSend(wrs []verbs.SendWR) (n int, err error) {
 	for i := range q.p.cfg.Hooks {
 		if posting := q.p.cfg.Hooks[i].Posting; posting != nil {
-			posting(q, wrs)
+			posting(q.dev, q, wrs)
 		}
 	}
 	q.lock()

@@ -119,13 +119,13 @@ func (in *injector) hooks() emul.Hooks {
 			}
 			return nil
 		},
-		Posting: func(qp verbs.QP, wrs []verbs.SendWR) {
+		Posting: func(dev verbs.Device, qp verbs.QP, wrs []verbs.SendWR) {
 			// Fail refuses only objects that are closed, and the post then says so.
 			if t := in.count(OverrunCQ, len(wrs)); t != nil {
 				_ = emul.Fail(qp.Config().SendCQ, t.err())
 			}
 			if t := in.count(FailDevice, len(wrs)); t != nil {
-				_ = emul.Fail(qp.(interface{ Device() verbs.Device }).Device(), t.err())
+				_ = emul.Fail(dev, t.err())
 			}
 		},
 		PostSend: func(verbs.QP, uint64, *verbs.SendWR) error { return in.refuse(FailPost) },
