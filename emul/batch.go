@@ -1,6 +1,7 @@
 package emul
 
 import (
+	"sort"
 	"sync"
 
 	"github.com/goiwarp/iwarp/internal/sock"
@@ -61,8 +62,28 @@ type batch struct {
 	lifted bool // held is let go while the socket is full
 	stale  bool // a window among them has been unbound
 
+	// If a region goes while it is let go, the stream must still reach the end of an FPDU.
+	written int
+	bounds  []bound // where the FPDUs that point into regions start and end
+	rescue  []byte  // a copy of the stream from written to the next bound
+
 	fpdu   [][]byte // scratch: the parts of one FPDU
 	vector sock.Vector
+}
+
+// A bound is a place between two FPDUs of a batch.
+type bound struct {
+	offset int
+	left   uint32 // payload of its message that follows
+}
+
+// nextBound is the first bound that has not been passed, if there is one.
+func (b *batch) nextBound() (bound, bool) {
+	i := sort.Search(len(b.bounds), func(i int) bool { return b.bounds[i].offset >= b.written })
+	if i == len(b.bounds) {
+		return bound{offset: b.written + b.size}, false
+	}
+	return b.bounds[i], true
 }
 
 func (b *batch) reset() {
@@ -71,6 +92,7 @@ func (b *batch) reset() {
 	}
 	b.stage, b.allParts, b.allRecords = b.stage[:0], b.allParts[:0], b.allRecords[:0]
 	b.mark, b.size, b.fill, b.sealed, b.lifted, b.stale = 0, 0, 0, false, false, false
+	b.written, b.bounds, b.rescue = 0, b.bounds[:0], b.rescue[:0]
 }
 
 func (b *batch) full() bool {
@@ -102,7 +124,9 @@ func (b *batch) seal() {
 
 // consume drops n bytes that have been written, and shows them to the taps.
 func (b *batch) consume(n int, taps *taps) {
-	b.size -= n
+	if n > 0 {
+		b.size, b.written, b.rescue = b.size-n, b.written+n, b.rescue[:0]
+	}
 	if b.size == 0 && taps == nil {
 		return
 	}
@@ -123,8 +147,21 @@ func (b *batch) consume(n int, taps *taps) {
 
 // lift lets go of the regions, so that closing one never waits for the peer.
 func (b *batch) lift() {
+	if len(b.held) > 0 && len(b.rescue) == 0 {
+		next, _ := b.nextBound()
+		b.rescue = b.appendUnwritten(b.rescue, next.offset-b.written)
+	}
 	b.held.lift()
 	b.lifted = true
+}
+
+// appendUnwritten copies the next n bytes that are to be written.
+func (b *batch) appendUnwritten(dst []byte, n int) []byte {
+	for i := 0; n > 0; i++ {
+		part := b.parts[i][:min(n, len(b.parts[i]))]
+		dst, n = appendRacing(dst, part), n-len(part)
+	}
+	return dst
 }
 
 // renew undoes lift, unless a region or window has gone meanwhile.

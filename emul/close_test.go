@@ -215,6 +215,10 @@ func TestCloseDuringTraffic(t *testing.T) {
 				// The memory is ours again, as the race detector will confirm.
 				copy(buf, noise(1, size))
 				require.NoError(t, <-errs)
+				if name == "QP" || name == "Endpoint" {
+					// A destroyed QP gives no completions, so only this wakes the CQ's waiter.
+					require.NoError(t, a.scq.Close())
+				}
 				all.Wait()
 				require.Error(t, b.ended())
 				require.NoError(t, a.ctx.Err(), "a call stayed blocked")

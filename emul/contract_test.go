@@ -3,7 +3,6 @@ package emul_test
 import (
 	"context"
 	"net"
-	"os"
 	"testing"
 	"time"
 
@@ -94,11 +93,11 @@ func (tc contractCase) negotiated(t *testing.T) {
 	require.Equal(t, tc.want.Revision == 1 || tc.client.FixedDepths, server.Peer.IRD == verbs.None, "the client's IRD is %d", server.Peer.IRD)
 }
 
-// Run this as: IWARP_TEST_HUGE=1 go test -run 'TestContractHuge/(Transfer|Post)' ./emul
+// It needs 5 GiB of memory.
 func TestContractHuge(t *testing.T) {
 	largest := emul.DefaultProfile().Limits.MaxMessage
-	if os.Getenv("IWARP_TEST_HUGE") == "" || int64(int(largest)) != largest {
-		t.Skip("messages of 2 GiB need IWARP_TEST_HUGE=1, 64 bits and 5 GiB of memory")
+	if heavy(t); int64(int(largest)) != largest {
+		t.Skip("messages of 2 GiB need 64 bits")
 	}
 	backend := contractBackend(emul.Config{})
 	verbstest.Run(t, verbstest.Config{Client: backend, Server: backend, LargestMessage: int(largest), Timeout: 5 * time.Minute})

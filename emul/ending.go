@@ -43,10 +43,8 @@ func (q *qp) end(e ending) {
 	cause := q.Err()
 	if q.link != nil {
 		q.stopTimers()
-		tail, whole := q.unsent(e.how == closeGently)
-		if !whole {
-			e.how = closeReset
-		} else if e.terminate != nil {
+		tail := q.unsent(e.how == closeGently)
+		if e.terminate != nil {
 			tail = q.tx.enc.Append(tail, e.terminate.AppendSegment(nil))
 			q.counters.Sent.count(rdmap.OpTerminate, 0, true)
 		}

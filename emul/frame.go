@@ -31,6 +31,7 @@ func (q *qp) frame(b *batch) {
 		b.allParts = append(b.allParts, payload...)
 		b.stage = t.enc.AppendTrailer(b.stage, b.fpdu)
 		size = n
+		b.bounds = append(b.bounds, bound{b.size, t.msg.Left + uint32(n)}, bound{b.size + n + len(b.stage) - start, t.msg.Left})
 	} else {
 		for _, part := range payload {
 			if t.source == fromResponse {

@@ -162,7 +162,7 @@ func TestPeerThatNeverReads(t *testing.T) {
 func TestLingeringIsBounded(t *testing.T) {
 	inBubble(t, func(t *testing.T, cfg emul.Config) {
 		s, p := newRig(t, cfg).scripted()
-		s.post(verbs.SendWR{Op: verbs.OpWrite, SGL: s.blank(1<<20).whole(), Remote: remoteElsewhere})
+		s.post(verbs.SendWR{Op: verbs.OpWrite, SGL: s.blank(1 << 20).whole(), Remote: remoteElsewhere})
 		synctest.Wait()
 		p.send(wire.Send(1, nil))
 		requireTerminate(t, s.ended(), noBuffer, false)

@@ -59,7 +59,9 @@ func (c *choppyConn) Read(b []byte) (int, error) {
 	return c.Conn.Read(b[:min(len(b), c.sizes[c.reads%len(c.sizes)])])
 }
 
-func pick[T any](t *rapid.T, label string, values ...T) T { return rapid.SampledFrom(values).Draw(t, label) }
+func pick[T any](t *rapid.T, label string, values ...T) T {
+	return rapid.SampledFrom(values).Draw(t, label)
+}
 
 func upTo(t *rapid.T, label string, n int) int { return rapid.IntRange(0, n).Draw(t, label) }
 

@@ -62,6 +62,7 @@ func (q *qp) beginResponse(b *batch) bool {
 	}
 	if !req.IsAtomic {
 		t.source, t.msg = fromResponse, q.stream.ReadResponse(req)
+		t.read, t.readStart = req.Read, t.framed
 		return true
 	}
 	// Earlier Reads must not see the atomic's effect (RFC 7306 §5.4), and their

@@ -2,6 +2,7 @@ package emul
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/goiwarp/iwarp/ddp"
 	"github.com/goiwarp/iwarp/mpa"
@@ -25,6 +26,9 @@ type sender struct {
 	msg     ddp.Message
 	control []byte // its payload, if that is not the program's data
 	scratch [rdmap.MaxControlLen]byte
+	// For a Read Response, the request as it came and where the response starts in the stream.
+	read      rdmap.ReadRequest
+	readStart uint64
 
 	immediate    bool // the current request's Write is framed, and its Immediate Data is next
 	nudge        bool // an empty Write is due
@@ -181,45 +185,51 @@ func (q *qp) withdraw(g *grant) {
 }
 
 // failWithdrawn ends a QP whose half-sent batch points into memory that it may
-// no longer touch. The stream stops within an FPDU, so no Terminate can follow.
+// no longer touch.
 func (q *qp) failWithdrawn() {
-	for seq := q.sq.retired; seq < q.sq.posted && seq <= q.sq.framed; seq++ {
-		r := q.sq.slot(seq)
-		if r.Op <= verbs.OpWriteImm && r.Flags&verbs.Inline == 0 && q.checkList(list{r.SGL, q.pd, 0}) != nil {
-			r.status = verbs.StatusLocalProtection
-			break
+	if t := &q.tx; t.source == fromResponse {
+		// The Terminate echoes what is left of the Read (RFC 5040 §4.8), and the batch will stop short.
+		req := *q.stream.Owed()
+		if stop, short := t.batch.nextBound(); short {
+			if req.Read = t.read; t.sent+uint64(stop.offset-t.batch.written) > t.readStart {
+				req.Read.Advance(t.read.Size - stop.left)
+			}
+		}
+		if _, err := q.stream.Locate(&req); err != nil {
+			q.refuse(err)
+			return
 		}
 	}
-	q.end(ending{
-		cause: errors.New("a region or window was closed or invalidated while its data was being sent"),
-		how:   closeReset, event: verbs.EventQPFatal,
-	})
+	for seq := q.sq.retired; seq < q.sq.posted && seq <= q.sq.framed; seq++ {
+		if r := q.sq.slot(seq); r.Op <= verbs.OpWriteImm && r.Flags&verbs.Inline == 0 && (seq == q.sq.framed || r.end > q.tx.sent) {
+			if err := q.checkList(q.listOf(r)); err != nil {
+				q.failRequest(r, verbs.StatusLocalProtection, err)
+				return
+			}
+		}
+	}
+	q.failLocally(errors.New("a region or window was closed or invalidated while the peer was reading it"))
 }
 
 // unsent gives up the batch of a QP that is ending. If wanted, it returns a copy
-// of what was not written, and whether it could make one.
-func (q *qp) unsent(wanted bool) (tail []byte, whole bool) {
+// of what was not written, as far as that may still be read.
+func (q *qp) unsent(wanted bool) []byte {
 	b := q.tx.batch
 	if b == nil {
-		return nil, true
+		return nil
 	}
 	if q.link.writing() {
 		q.tx.batch = nil // the link has it, and it holds no region
-		return nil, true
+		return nil
 	}
 	defer q.dropBatch()
-	if !wanted || q.tx.broken != nil {
-		return nil, true
-	}
-	if !b.renew() {
-		return nil, false
-	}
-	if !b.sealed {
+	switch {
+	case !wanted || q.tx.broken != nil:
+		return nil
+	case !b.renew():
+		return slices.Clone(b.rescue)
+	case !b.sealed:
 		b.seal()
 	}
-	tail = make([]byte, 0, b.size)
-	for _, part := range b.parts {
-		tail = appendRacing(tail, part)
-	}
-	return tail, true
+	return b.appendUnwritten(make([]byte, 0, b.size), b.size)
 }
