@@ -6,4 +6,12 @@ import "hash/crc32"
 var table = crc32.MakeTable(crc32.Castagnoli)
 
 // Update returns the CRC of the bytes that gave crc, followed by p.
-func Update(crc uint32, p []byte) uint32 { return crc32.Update(crc, table, p) }
+func Update(crc uint32, p []byte) uint32 {
+	if len(p) >= foldMin {
+		crc, p = fold(crc, p)
+	}
+	return crc32.Update(crc, table, p)
+}
+
+// foldMin is the least that fold takes: one load of each of its registers.
+const foldMin = 256
