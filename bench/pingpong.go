@@ -64,7 +64,7 @@ type PingPongResult struct {
 // until cfg.Duration is over, ctx ends or the server takes its leave. None of
 // those is an error. If the run fails, the result has what was measured before.
 func PingPong(ctx context.Context, p verbs.Provider, address string, route verbs.ResolveConfig, cfg PingPongConfig) (res PingPongResult, err error) {
-	if err := cfg.check(); err != nil {
+	if err := cfg.resolve(); err != nil {
 		return res, err
 	}
 	ep, err := p.Resolve(ctx, address, route)
@@ -96,7 +96,7 @@ func PingPong(ctx context.Context, p verbs.Provider, address string, route verbs
 // ServePingPong takes one client from ln and answers it, as [PingPong] describes.
 // It is no error for the client to leave.
 func ServePingPong(ctx context.Context, ln verbs.Listener, cfg PingPongConfig) (res PingPongResult, err error) {
-	if err := cfg.check(); err != nil {
+	if err := cfg.resolve(); err != nil {
 		return res, err
 	}
 	ep, err := ln.Next(ctx)
@@ -118,20 +118,25 @@ func ServePingPong(ctx context.Context, ln verbs.Listener, cfg PingPongConfig) (
 	return pp.run(ctx)
 }
 
-func (cfg *PingPongConfig) check() error {
+// Check reports what is wrong with the settings, as running them would. The
+// error matches [verbs.ErrInvalid].
+func (cfg PingPongConfig) Check() error { return cfg.resolve() }
+
+// resolve checks the settings and fills in the defaults.
+func (cfg *PingPongConfig) resolve() error {
 	const maxVerified = 1 << 29
 	if cfg.Burst == 0 {
 		cfg.Burst = 1
 	}
 	switch {
 	case cfg.Size < 0 || cfg.Size > MaxPingPongSize:
-		return fmt.Errorf("%w: the size is %d, and must be from 0 to %d", verbs.ErrInvalid, cfg.Size, MaxPingPongSize)
+		return settingError{fmt.Errorf("the size is %d, and must be from 0 to %d", cfg.Size, MaxPingPongSize)}
 	case cfg.Burst < 0 || cfg.Burst > MaxPingPongBurst:
-		return fmt.Errorf("%w: the burst is %d, and must be from 1 to %d", verbs.ErrInvalid, cfg.Burst, MaxPingPongBurst)
+		return settingError{fmt.Errorf("the burst is %d, and must be from 1 to %d", cfg.Burst, MaxPingPongBurst)}
 	case cfg.Duration < 0:
-		return fmt.Errorf("%w: the duration is negative", verbs.ErrInvalid)
+		return settingError{errors.New("the duration is negative")}
 	case cfg.Verify && cfg.Size > maxVerified/cfg.Burst:
-		return fmt.Errorf("%w: a burst that is verified can have at most %d bytes", verbs.ErrInvalid, maxVerified)
+		return settingError{fmt.Errorf("with --verify, the size (-s) times the burst (-t) can be at most %d bytes", maxVerified)}
 	}
 	return nil
 }
@@ -165,7 +170,7 @@ type pingPong struct {
 func (pp *pingPong) build() (err error) {
 	dev, size, burst := pp.ep.Device(), pp.cfg.Size, pp.cfg.Burst
 	if limit := dev.Attr().Limits.MaxMessage; int64(size) > limit {
-		return fmt.Errorf("%w: the size is %d, but the device's limit is %d", verbs.ErrInvalid, size, limit)
+		return settingError{fmt.Errorf("the size is %d, but the device's limit is %d", size, limit)}
 	}
 	if pp.pd, err = dev.AllocPD(); err != nil {
 		return err

@@ -219,7 +219,7 @@ func (pp *pingPong) judge(err error, elapsed time.Duration, early bool) error {
 		return fmt.Errorf("%w; %s", err, advice)
 	case errors.As(err, &terminate) && terminate.Remote && !pp.peer.ours:
 		return fmt.Errorf("the peer refused a message; %s (%w)", advice, err)
-	case !errors.Is(err, verbs.ErrDisconnected) && !errors.Is(err, verbs.ErrConnectionLost):
+	case !peerGone(err):
 		return err
 	case pp.peer.ours:
 		var mark [1]byte

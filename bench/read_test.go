@@ -133,7 +133,7 @@ func TestCSVKeepsTextAsText(t *testing.T) {
 	r := readOne(t, fixtureText(t))
 	r.Host.Name, r.Device, r.Error = "=1+1", "\t@a", "a, \"b\"\nc"
 	var out bytes.Buffer
-	require.NoError(t, r.WriteCSV(&out))
+	require.NoError(t, WriteCSV(&out, r))
 	rows, err := csv.NewReader(&out).ReadAll()
 	require.NoError(t, err)
 	require.Len(t, rows, 2)

@@ -42,15 +42,15 @@ type RPingConfig struct {
 	OnLeave func(client netip.AddrPort, rounds int, err error)
 }
 
-func (cfg *RPingConfig) check() error {
+func (cfg *RPingConfig) resolve() error {
 	if cfg.Size == 0 {
 		cfg.Size = DefaultRPingSize
 	}
 	switch {
 	case cfg.Size < MinRPingSize || cfg.Size > MaxRPingSize:
-		return fmt.Errorf("%w: the size is %d, and must be from %d to %d", verbs.ErrInvalid, cfg.Size, MinRPingSize, MaxRPingSize)
+		return settingError{fmt.Errorf("the size is %d, and must be from %d to %d", cfg.Size, MinRPingSize, MaxRPingSize)}
 	case cfg.Count < 0:
-		return fmt.Errorf("%w: the count is negative", verbs.ErrInvalid)
+		return settingError{errors.New("the count is negative")}
 	}
 	return nil
 }
@@ -96,7 +96,7 @@ func beforeNUL(buf []byte) []byte {
 
 // roundError names the round that err ended.
 func roundError(n int, err error) error {
-	if errors.Is(err, verbs.ErrDisconnected) || errors.Is(err, verbs.ErrConnectionLost) {
+	if peerGone(err) {
 		return fmt.Errorf("the peer died or gave up in round %d (%w)", n, err)
 	}
 	return fmt.Errorf("round %d: %w", n, err)
@@ -105,7 +105,7 @@ func roundError(n int, err error) error {
 // RPing connects to an rping server at a "host:port" address, and returns how
 // many rounds it finished. The end of ctx, once connected, is no error.
 func RPing(ctx context.Context, p verbs.Provider, address string, route verbs.ResolveConfig, cfg RPingConfig) (rounds int, err error) {
-	if err := cfg.check(); err != nil {
+	if err := cfg.resolve(); err != nil {
 		return 0, err
 	}
 	dial := rpingConn
@@ -169,7 +169,7 @@ func ping(ctx context.Context, c *verbs.Conn, source, sink verbs.MR, n int, cfg 
 // how many rounds it served. With cfg.Persistent it answers them all, and fails
 // only if the listener does.
 func ServeRPing(ctx context.Context, ln verbs.Listener, cfg RPingConfig) (rounds int, err error) {
-	if err := cfg.check(); err != nil {
+	if err := cfg.resolve(); err != nil {
 		return 0, err
 	}
 	if !cfg.Persistent {

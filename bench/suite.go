@@ -2,6 +2,7 @@ package bench
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -113,10 +114,13 @@ const (
 	verifyBudget = 64 << 20
 )
 
-// Check reports what is wrong with the settings, as running them would.
+// Check reports what is wrong with the settings, as running them would. The
+// error matches [verbs.ErrInvalid].
 func (s Suite) Check() error {
-	_, err := s.resolve()
-	return err
+	if _, err := s.resolve(); err != nil {
+		return settingError{err}
+	}
+	return nil
 }
 
 // resolve checks the settings and fills in the defaults. Afterwards zero means
@@ -251,7 +255,7 @@ func (s Suite) checkApplies() error {
 		}
 	}
 	if s.Margin > 0 && !timed {
-		return fmt.Errorf("a margin (-f) needs a duration (-D)")
+		return errors.New("a margin (-f) needs a duration (-D)")
 	}
 	return nil
 }

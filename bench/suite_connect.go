@@ -141,7 +141,7 @@ func (s *session) checkDevice(dev verbs.DeviceAttr) error {
 		{"the number of QPs (-q), at these depths,", int64(s.QPs), int64(lim.MaxCQDepth / (s.sendDepth() + s.recvDepth()))},
 	} {
 		if f.want > f.limit {
-			return fmt.Errorf("%w: %s is %d, but device %s allows %d", verbs.ErrInvalid, f.name, f.want, dev.Name, f.limit)
+			return settingError{fmt.Errorf("%s is %d, but device %s allows %d", f.name, f.want, dev.Name, f.limit)}
 		}
 	}
 	return nil

@@ -48,7 +48,8 @@ func (t *trial) measure(ctx context.Context, r rally, res *Result) (err error) {
 	start = now()
 	for i := int64(0); i < r.last && start < r.end; i++ {
 		if pace.rate > 0 {
-			if start, err = pace.next(ctx, r.x, i); err != nil {
+			start = pace.due(i)
+			if err = pace.await(ctx, r.x, start); err != nil {
 				break
 			}
 		}
@@ -64,13 +65,17 @@ func (t *trial) measure(ctx context.Context, r rally, res *Result) (err error) {
 			break
 		}
 		end := now()
+		next := end
+		if pace.rate > 0 { // so a round that was due in time is played, however late
+			next = pace.due(i + 1)
+		}
 		if i >= r.warmup && start >= r.from && start < r.to {
-			if final == 0 {
+			if t.recorder.count == 0 {
 				first = start
 			}
-			took, final = end-start, end
+			took, final = end-start, max(end, next)
 		}
-		start = end
+		start = next
 	}
 	book()
 	res.Iterations = t.recorder.count
@@ -118,7 +123,13 @@ func (t *trial) latency(ctx context.Context, x exchange, leads bool, res *Result
 		return err
 	}
 	r.timetable = t.timetable()
-	timed, cancel := r.limit(ctx)
+	timed, cancel := ctx, context.CancelFunc(func() {})
+	switch {
+	case t.ctl.Stock && !t.Test.fetches():
+		timed, cancel = r.limit(ctx, 0, errTimeUp)
+	case t.client:
+		timed, cancel = r.limit(ctx, overtime, errOvertime)
+	}
 	defer cancel()
 	if t.client || t.ctl.Stock || t.KeepSamples {
 		if !t.client {
@@ -150,13 +161,17 @@ type pacer struct {
 	timer  *time.Timer
 }
 
-// next waits until round i is due, and returns when that was.
-func (p *pacer) next(ctx context.Context, x exchange, i int64) (time.Duration, error) {
+// due is when round i should start.
+func (p *pacer) due(i int64) time.Duration {
+	return p.began + time.Duration(i/p.rate*1e9+i%p.rate*1e9/p.rate)
+}
+
+// await returns at the time due.
+func (p *pacer) await(ctx context.Context, x exchange, due time.Duration) error {
 	const (
 		timerSlack = 2 * time.Millisecond // Go's timers fire about 1 ms late
 		pollCost   = 3 * time.Microsecond
 	)
-	due := p.began + time.Duration(i/p.rate*1e9+i%p.rate*1e9/p.rate)
 	if nap := due - now() - timerSlack; p.sleeps && nap > 0 {
 		if p.timer == nil {
 			p.timer = time.NewTimer(nap)
@@ -169,15 +184,15 @@ func (p *pacer) next(ctx context.Context, x exchange, i int64) (time.Duration, e
 	}
 	for n := 1; due-now() > pollCost; n++ {
 		if err := idle(ctx, n); err != nil {
-			return 0, err
+			return err
 		}
 		if err := x.drive(); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	for n := 0; now() < due && n < 1000; n++ { // bounded, for a clock that stands still
 	}
-	return due, nil
+	return nil
 }
 
 // runSize runs one size with its meter and progress. The result is valid on

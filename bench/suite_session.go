@@ -1,26 +1,27 @@
 package bench
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/goiwarp/iwarp/bench/internal/control"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
-// Client runs the test against the server at a "host:port" address, and returns
+// Run runs the test against the server at a "host:port" address, and returns
 // a result for each size. If it fails or ctx ends, it returns what it had
 // measured until then, with the error.
-func (s Suite) Client(ctx context.Context, p verbs.Provider, address string, route verbs.ResolveConfig) ([]Result, error) {
+func (s Suite) Run(ctx context.Context, p verbs.Provider, address string, route verbs.ResolveConfig) ([]Result, error) {
 	return s.play(ctx, true, dialer{p, address, route})
 }
 
-// Server runs the test for the listener's next client, and returns as Client
+// Serve runs the test for the listener's next client, and returns as [Suite.Run]
 // does. Call it again for another. Against perftest it has the rows that
 // perftest's own server prints, which for ReadLat and AtomicLat is none.
-func (s Suite) Server(ctx context.Context, ln verbs.Listener) ([]Result, error) {
+func (s Suite) Serve(ctx context.Context, ln verbs.Listener) ([]Result, error) {
 	return s.play(ctx, false, acceptor{ln})
 }
 
@@ -51,18 +52,15 @@ func (s Suite) play(ctx context.Context, client bool, c connector) ([]Result, er
 
 // explain picks the most telling cause of a failure.
 func (s *session) explain(ctx context.Context, err error) error {
-	left := func(err error) bool {
-		return errors.Is(err, verbs.ErrDisconnected) || errors.Is(err, verbs.ErrConnectionLost)
-	}
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case !left(err):
+	case !peerGone(err):
 		return err
 	}
 	// A passive end hears of a broken data connection only through the control one.
 	for _, l := range s.lanes {
-		if cause := l.ep.Err(); cause != nil && !left(cause) {
+		if cause := l.ep.Err(); cause != nil && !peerGone(cause) {
 			return cause
 		}
 	}
@@ -183,10 +181,38 @@ func (s *session) exercise(ctx context.Context, res *Result) error {
 		return s.newStream(res.Size).run(ctx, res)
 	}
 	x, leads := s.newExchange(res.Size)
-	if err := s.latency(ctx, x, leads, res); err != nil || s.Duration > 0 {
+	play := func(ctx context.Context) error { return s.latency(ctx, x, leads, res) }
+	switch {
+	case s.Duration == 0:
+		if err := play(ctx); err != nil {
+			return err
+		}
+		return x.settle(ctx)
+	case s.ctl.Stock || s.Test.fetches():
+		return play(ctx)
+	}
+	return s.onClientsClock(ctx, play)
+}
+
+// onClientsClock has the server play until the client has done. If it kept its own
+// time, the client could not tell a last message left unanswered from a stall.
+func (s *session) onClientsClock(ctx context.Context, play func(context.Context) error) error {
+	if s.client {
+		if err := play(ctx); err != nil {
+			return err
+		}
+		_, err := s.ctl.Place(ctx, verbs.Remote{})
 		return err
 	}
-	return x.settle(ctx)
+	ctx, stop := context.WithCancelCause(ctx)
+	var barrier sync.WaitGroup
+	defer barrier.Wait()
+	defer stop(nil)
+	barrier.Go(func() {
+		_, err := s.ctl.Place(ctx, verbs.Remote{})
+		stop(cmp.Or(err, errTimeUp))
+	})
+	return play(ctx)
 }
 
 // report exchanges rows with perftest.

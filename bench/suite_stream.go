@@ -154,7 +154,7 @@ func (s *stream) listen(ctx context.Context, expected int64, res *Result) error 
 		}
 	}
 	tt := s.timetable()
-	ctx, cancel := tt.limit(ctx)
+	ctx, cancel := tt.limit(ctx, 0, errTimeUp)
 	defer cancel()
 	for {
 		before := s.arrived

@@ -24,14 +24,14 @@ const (
 // large enough to share out a system call, and small enough to stay in cache.
 const tcpChunk = 256 << 10
 
-// TCPClient runs TCPLat or TCPBW on a connection, closes it, and returns as
-// [Suite.Client] does.
-func (s Suite) TCPClient(ctx context.Context, conn *net.TCPConn) ([]Result, error) {
+// RunTCP runs TCPLat or TCPBW on a connection, closes it, and returns as
+// [Suite.Run] does.
+func (s Suite) RunTCP(ctx context.Context, conn *net.TCPConn) ([]Result, error) {
 	return s.playTCP(ctx, true, conn)
 }
 
-// TCPServer is the other end of [Suite.TCPClient].
-func (s Suite) TCPServer(ctx context.Context, conn *net.TCPConn) ([]Result, error) {
+// ServeTCP is the other end of [Suite.RunTCP].
+func (s Suite) ServeTCP(ctx context.Context, conn *net.TCPConn) ([]Result, error) {
 	return s.playTCP(ctx, false, conn)
 }
 

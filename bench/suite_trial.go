@@ -18,12 +18,17 @@ const (
 	forever = math.MaxInt64
 	// setupLimit bounds everything between a first connection and a first run.
 	setupLimit = 30 * time.Second
+	// overtime is how long a latency test by the clock waits for its last answers.
+	overtime = 10 * time.Second
 )
 
 var (
 	errPeerLeft   = errors.New("the peer left before the test was over: it died, failed or was interrupted")
 	errSetupLimit = fmt.Errorf("the peer did not set up the test within %v: is it running the same one?", setupLimit)
 	errTimeUp     = errors.New("the test's time is up")
+	errOvertime   = fmt.Errorf("messages were still unanswered %v after the time was up: "+
+		"the connection has stalled, or cannot keep up with --rate", overtime)
+	errNothingMeasured = errors.New("no message fell within the time measured: give a longer duration (-D) or a smaller margin (-f)")
 )
 
 // A trial is one end of one test, in what RDMA and TCP have in common.
@@ -41,10 +46,10 @@ type trial struct {
 // begin checks the settings and pins the caller's thread until unpin is called.
 func (s Suite) begin(client, tcp bool) (t *trial, unpin func(), err error) {
 	if s, err = s.resolve(); err != nil {
-		return nil, nil, err
+		return nil, nil, settingError{err}
 	}
 	if s.Test.tcp() != tcp {
-		return nil, nil, fmt.Errorf("%s does not run on this kind of connection", s.Test)
+		return nil, nil, settingError{fmt.Errorf("%s does not run on this kind of connection", s.Test)}
 	}
 	t = &trial{Suite: s, client: client}
 	switch {
@@ -139,7 +144,7 @@ func (t *trial) swapRows(ctx context.Context, res *Result) error {
 		*res = theirs
 	}
 	if res.Iterations == 0 {
-		return errors.New("no message fell within the time measured: give a longer duration (-D) or a smaller margin (-f)")
+		return errNothingMeasured
 	}
 	return nil
 }
@@ -187,7 +192,7 @@ type timetable struct{ from, to, end time.Duration }
 // timetable starts the run's clock. A run that counts has no times to keep.
 func (t *trial) timetable() timetable {
 	if t.Duration == 0 {
-		return timetable{0, forever, forever}
+		return timetable{-forever, forever, forever}
 	}
 	start, warmup := now(), t.Margin
 	if warmup == 0 && t.Warmup == 0 {
@@ -196,13 +201,12 @@ func (t *trial) timetable() timetable {
 	return timetable{start + warmup, start + t.Duration - t.Margin, start + t.Duration}
 }
 
-// limit returns a context that ends with errTimeUp when the run does. Nothing on
-// the wire marks that moment, so a wait for the peer may never be answered.
-func (tt timetable) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+// limit returns a context that ends with cause, so much later than the run does.
+func (tt timetable) limit(ctx context.Context, later time.Duration, cause error) (context.Context, context.CancelFunc) {
 	if tt.end == forever {
 		return ctx, func() {}
 	}
-	return context.WithTimeoutCause(ctx, tt.end-now(), errTimeUp)
+	return context.WithTimeoutCause(ctx, tt.end+later-now(), cause)
 }
 
 // idle is what a spinning loop does after its nth empty turn. It yields rarely,

@@ -49,11 +49,8 @@ func (r *Report) status() string {
 	return "ok"
 }
 
-// WriteCSV writes a header and a row for each result. Every row names the
-// backend, settings and host.
-func (r *Report) WriteCSV(w io.Writer) error { return WriteCSV(w, r) }
-
-// WriteCSV writes the results of several reports under one header.
+// WriteCSV writes one header, and a row for each result of the reports. Every row
+// names the backend, settings and host.
 func WriteCSV(w io.Writer, reports ...*Report) error {
 	rows := [][]string{strings.Fields(`test backend size_bytes iterations seconds messages_per_second bytes_per_second
 		peak_bytes_per_second latency_kind mean_us min_us p50_us p99_us p999_us max_us stddev_us cpu_percent gc_count

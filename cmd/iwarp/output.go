@@ -40,7 +40,7 @@ func (o *output) write(cmd *cobra.Command, r *bench.Report) error {
 	case o.json:
 		return r.WriteJSON(w)
 	case o.csv:
-		return r.WriteCSV(w)
+		return bench.WriteCSV(w, r)
 	case o.benchfmt:
 		return r.WriteBenchfmt(w)
 	}

@@ -60,6 +60,9 @@ func (c *pingPongCommand) run(cmd *cobra.Command, args []string) error {
 	if err := c.link.setHost(cmd, args); err != nil {
 		return err
 	}
+	if err := c.cfg.Check(); err != nil {
+		return &exitError{exitUsage, err}
+	}
 	report := newReport("pingpong", &c.backend, &c.link, map[string]any{
 		"size": c.cfg.Size, "tx_depth": c.cfg.Burst, "duration_seconds": c.cfg.Duration.Seconds(), "poll": c.cfg.Poll,
 		"inline": c.cfg.Inline, "client_first": c.cfg.ClientFirst, "verify": c.cfg.Verify,

@@ -156,12 +156,12 @@ func (c *suiteCommand) play(cmd *cobra.Command, p verbs.Provider, run *suiteRun)
 		func(ctx context.Context, ln verbs.Listener) error {
 			return c.serve(ctx, cmd, run, func(ctx context.Context, suite bench.Suite) (bool, error) {
 				counting := &countingListener{Listener: ln}
-				_, err := suite.Server(ctx, counting)
+				_, err := suite.Serve(ctx, counting)
 				return counting.came, err
 			})
 		},
 		func(ctx context.Context, address string, route verbs.ResolveConfig) error {
-			_, err := run.suite.Client(ctx, p, address, route)
+			_, err := run.suite.Run(ctx, p, address, route)
 			return err
 		})
 }
@@ -176,7 +176,7 @@ func (c *suiteCommand) playTCP(cmd *cobra.Command, run *suiteRun) error {
 		if err != nil {
 			return explain(err, address)
 		}
-		return c.playOn(ctx, conn, run.suite.TCPClient)
+		return c.playOn(ctx, conn, run.suite.RunTCP)
 	}
 	if c.link.host != "" {
 		return client(cmd.Context(), c.link.dialAddress())
@@ -194,7 +194,7 @@ func (c *suiteCommand) playTCP(cmd *cobra.Command, run *suiteRun) error {
 			if err != nil {
 				return false, cmp.Or(context.Cause(ctx), err)
 			}
-			return true, c.playOn(ctx, conn, suite.TCPServer)
+			return true, c.playOn(ctx, conn, suite.ServeTCP)
 		})
 	}
 	if !c.link.loopback {
