@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -111,14 +112,7 @@ func (id *cmID) bind(source netip.AddrPort) error {
 		return err
 	}
 	id.reserved = fd
-	// Connections that have ended do not stand in the way, but other ids do.
-	if err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err == nil {
-		err = unix.Bind(fd, sa)
-	}
-	if err == nil && !id.reuse {
-		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 0)
-	}
-	if err == nil {
+	if err = claimPort(fd, sa, id.reuse); err == nil {
 		sa, err = unix.Getsockname(fd)
 	}
 	if err == nil && !addr.IsUnspecified() {
@@ -137,6 +131,25 @@ func (id *cmID) bind(source netip.AddrPort) error {
 	id.setAddrs(id.source, netip.AddrPort{})
 	id.phase = bound
 	return nil
+}
+
+// claimPort binds so that connections that have ended do not stand in the way,
+// but other ids do, unless all of them share. SO_REUSEADDR is the last resort,
+// because Linux remembers it with the port even after it is turned off.
+func claimPort(fd int, sa unix.Sockaddr, share bool) error {
+	if !share {
+		if err := unix.Bind(fd, sa); !errors.Is(err, unix.EADDRINUSE) {
+			return err
+		}
+	}
+	err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	if err == nil {
+		err = unix.Bind(fd, sa)
+	}
+	if err == nil && !share {
+		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 0)
+	}
+	return err
 }
 
 func (id *cmID) unreserve() {

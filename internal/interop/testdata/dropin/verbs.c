@@ -299,7 +299,9 @@ CASE(misuse)
 	init.cap.max_send_wr = UINT32_MAX;
 	FAILS(ibv_create_qp(pd, &init), NULL, EINVAL);
 	CHECK(ibv_query_port(context, 2, &(struct ibv_port_attr){ 0 }) == EINVAL);
-	CHECK(ibv_query_gid(context, 1, 1, &(union ibv_gid){ 0 }) == -1);
+	union ibv_gid gid;
+	CHECK(!ibv_query_gid(context, 1, 0, &gid) && !memcmp(gid.raw, "\2\0\0\0\0\1", 7)); // a MAC address, as on iWARP
+	CHECK(ibv_query_gid(context, 1, 1, &gid) == -1);
 	CHECK(ibv_post_recv(qp, &(struct ibv_recv_wr){ 0 }, &(struct ibv_recv_wr *){ 0 }) == EINVAL);
 	CHECK(ibv_post_send(qp, &(struct ibv_send_wr){ 0 }, &(struct ibv_send_wr *){ 0 }) == EINVAL);
 
