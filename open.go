@@ -44,7 +44,7 @@ func Open(cfg Config) (verbs.Provider, error) {
 func openEmul(cfg emul.Config) (verbs.Provider, error) {
 	env, err := emulopt.Env()
 	if err == nil {
-		err = env.Fill(&cfg)
+		err = cmp.Or(env.Fill(&cfg), refuseCommandVariables())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open: %w", check.Invalid("%v", err))
@@ -54,4 +54,22 @@ func openEmul(cfg emul.Config) (verbs.Provider, error) {
 		return nil, err
 	}
 	return p, nil
+}
+
+// refuseCommandVariables keeps a run from passing for one that was checked,
+// disturbed or recorded.
+func refuseCommandVariables() error {
+	for _, v := range []struct{ name, remedy string }{
+		{"IWARP_STRICT", "emultest.ApplyStrict"},
+		{"IWARP_FAULT", "emultest.ApplyFaults"},
+		{"IWARP_FAULT_SEED", "emultest.ApplyFaults"},
+		{"IWARP_PCAP", "package emul/capture"},
+	} {
+		text := os.Getenv(v.name)
+		if on, err := emulopt.ParseSwitch(text); text != "" && (on || err != nil) {
+			return fmt.Errorf("%s works only for the iwarp command and its C library: unset it, and use %s on Config.Emul",
+				v.name, v.remedy)
+		}
+	}
+	return nil
 }

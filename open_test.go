@@ -82,3 +82,16 @@ func TestOpenNamesBadInput(t *testing.T) {
 	assert.ErrorIs(t, err, verbs.ErrInvalid)
 	assert.ErrorContains(t, err, `IWARP_MPA_REVISION="3": want a number from 1 to 2`)
 }
+
+func TestOpenRefusesVariablesThatItCannotHonour(t *testing.T) {
+	for name, value := range map[string]string{
+		"IWARP_STRICT": "1", "IWARP_FAULT": "cut:1", "IWARP_FAULT_SEED": "7", "IWARP_PCAP": "run.pcapng",
+	} {
+		t.Setenv(name, value)
+		_, err := iwarp.Open(iwarp.Config{Backend: "emul"})
+		assert.ErrorIs(t, err, verbs.ErrInvalid)
+		assert.ErrorContains(t, err, name+" works only for the iwarp command")
+		t.Setenv(name, "0")
+	}
+	firstDevice(t, iwarp.Config{Backend: "emul"})
+}

@@ -1,6 +1,7 @@
 package emul
 
 import (
+	"fmt"
 	"log/slog"
 
 	"github.com/goiwarp/iwarp/ddp"
@@ -139,7 +140,8 @@ func (q *qp) finish() {
 func (q *qp) traceMessage(what string, h *ddp.Header, length uint32) {
 	op, _ := rdmap.Classify(h) // it has been checked, or is our own
 	if h.Tagged {
-		q.log(slog.LevelDebug, what, "op", op.String(), "bytes", length, "stag", uint32(h.STag), "to", uint64(h.TO))
+		q.log(slog.LevelDebug, what, "op", op.String(), "bytes", length,
+			"stag", fmt.Sprintf("%#x", uint32(h.STag)), "to", fmt.Sprintf("%#x", uint64(h.TO)))
 	} else {
 		q.log(slog.LevelDebug, what, "op", op.String(), "bytes", length, "msn", uint32(h.MSN))
 	}
