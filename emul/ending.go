@@ -146,14 +146,23 @@ func (q *qp) refuse(err error) {
 // blame gives a status to the Read or atomic that the peer's Terminate names.
 // Other requests that reached the peer have succeeded already.
 func (q *qp) blame(t *rdmap.Terminate) {
-	if !t.HasHeader || t.Header.Tagged || t.Header.QN != rdmap.QueueRequest || t.SIW {
-		return // siw garbles the MSN
+	if !t.HasHeader || t.Header.Tagged || t.Header.QN != rdmap.QueueRequest {
+		return
+	}
+	named := func(r *request) bool {
+		if !t.SIW {
+			return r.msn == t.Header.MSN
+		}
+		// siw garbles the MSN, but not the rest of a Read Request.
+		source := verbs.Remote{Addr: verbs.Addr(t.Request.SourceTO), RKey: verbs.RKey(t.Request.SourceSTag)}
+		return t.HasRequest && r.Op == verbs.OpRead && r.Remote == source && r.length == t.Request.Size
 	}
 	for seq := q.sq.retired; seq < q.sq.framed; seq++ {
-		if r := q.sq.slot(seq); r.awaiting && r.msn == t.Header.MSN {
+		if r := q.sq.slot(seq); r.awaiting && named(r) {
 			if r.status = verbs.StatusRemoteInvalidRequest; t.Cause.Protection() {
 				r.status = verbs.StatusRemoteAccess
 			}
+			return
 		}
 	}
 }

@@ -2,6 +2,7 @@ package emul_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -189,6 +190,23 @@ func TestTerminateReceived(t *testing.T) {
 			require.NotErrorIs(t, s.ended(), verbs.ErrDisconnected)
 			p.expectFIN() // a Terminate is never answered with one
 		})
+	})
+}
+
+// siw puts a Read's size where its MSN should be, here that of the other Read.
+func TestTerminateFromSiwNamesTheRead(t *testing.T) {
+	onTCP(t, func(t *testing.T, cfg emul.Config) {
+		s, p := newRig(t, cfg).scripted()
+		p.sync(1)
+		s.post(
+			verbs.SendWR{ID: 1, Op: verbs.OpRead, SGL: s.blank(1).whole(), Remote: remoteElsewhere},
+			verbs.SendWR{ID: 2, Op: verbs.OpRead, SGL: s.blank(1).whole(), Remote: remoteElsewhere.Add(1)})
+		first, second := p.recv(), p.recv()
+		const headerLen = 18
+		echo := slices.Concat(wire.Hex("10010700 001c"), first[:headerLen], second[headerLen:])
+		p.send(wire.Untagged(wire.OpTerminate, 0, 2, 1, 0, echo))
+		s.expect(s.scq, 1, verbs.StatusFlushed)
+		s.expect(s.scq, 2, verbs.StatusRemoteAccess)
 	})
 }
 
