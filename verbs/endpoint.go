@@ -86,7 +86,8 @@ type ConnParams struct {
 	IRD, ORD int
 	// RetryCount and RNRRetryCount apply to RoCE and InfiniBand, up to 7. iWARP
 	// has no retries and ignores them. Zero means 7 and no RNR retry, so that a
-	// missing receive is fatal on every transport. None means zero.
+	// missing receive is fatal on every transport. None means zero. RetryCount
+	// is Connect's to give, for both ends; RNRRetryCount governs the peer's Sends.
 	RetryCount, RNRRetryCount int
 }
 

@@ -4,8 +4,9 @@ package interop
 
 import (
 	"encoding/json"
-	"os"
+	"regexp"
 	"runtime"
+	"strconv"
 	"syscall"
 	"testing"
 
@@ -34,6 +35,24 @@ func TestDeviceDescribesItself(t *testing.T) {
 	require.True(t, json.Valid([]byte(out)), out)
 	require.Contains(t, out, `"`+attr.Name+`"`)
 	require.Contains(t, out, `"`+attr.Transport.String()+`"`)
+}
+
+// On rxe an SRQ takes fewer elements than a QP does.
+func TestDeviceNamesTheLimitOfAnSRQ(t *testing.T) {
+	c, _ := connect(t, onDevice, onDevice, verbs.ConnConfig{})
+	attr := c.Endpoint.Device().Attr()
+	if !attr.Features.Has(verbs.FeatureSRQ) {
+		t.Skip("the device has no SRQs")
+	}
+	found := regexp.MustCompile(`max_srq_sge:\s+(\d+)`).FindStringSubmatch(start(t, "ibv_devinfo", "-v", "-d", attr.Name).succeeds())
+	require.NotNil(t, found)
+	limit, _ := strconv.Atoi(found[1])
+	limit = min(limit, attr.Limits.MaxSGE)
+	_, err := c.PD.CreateSRQ(verbs.SRQConfig{MaxSGE: limit})
+	require.NoError(t, err)
+	_, err = c.PD.CreateSRQ(verbs.SRQConfig{MaxSGE: limit + 1})
+	require.ErrorIs(t, err, verbs.ErrInvalid)
+	require.ErrorContains(t, err, "0 to "+strconv.Itoa(limit))
 }
 
 func TestDeviceExplainsLoopback(t *testing.T) {
@@ -76,11 +95,4 @@ func TestDeviceFreesAWindowWithItsQP(t *testing.T) {
 	require.NoError(t, c.QP.Close())
 	require.NoError(t, region.Close())
 	require.NoError(t, window.Close())
-}
-
-func TestDoctorFindsNothingBroken(t *testing.T) {
-	if os.Getenv("RDMA_LAB") == "" {
-		t.Skip("needs the lab, whose health is known")
-	}
-	require.Contains(t, start(t, iwarpBinary(t), "doctor").succeeds(), realDevice(t).driver+"0")
 }

@@ -59,7 +59,9 @@ func TestDoctor(t *testing.T) {
 		t.Skip("runs only in the lab, whose machine is known to be healthy")
 	}
 	iwarp := iwarpBinary(t)
-	require.Contains(t, start(t, iwarp, "doctor").succeeds(), "\nHealthy.\n")
+	out := start(t, iwarp, "doctor").succeeds()
+	require.Contains(t, out, realDevice(t).driver+"0 port 1 is active")
+	require.Contains(t, out, "\nHealthy.\n")
 
 	for _, tt := range []struct{ name, fault, words string }{
 		{"nodes missing", `mount -t tmpfs none /dev/infiniband; exec`, "/dev/infiniband/rdma_cm is missing"},

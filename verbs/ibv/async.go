@@ -134,6 +134,11 @@ func objectEvent(object any, kind C.int) {
 	case *qp:
 		ev := verbs.Event{QP: o}
 		switch kind {
+		case C.IBV_EVENT_COMM_EST:
+			// Data has overtaken the handshake's last message, which may be lost.
+			// The call fails only if that has come meanwhile, or the peer has gone.
+			C.rdma_notify(o.ep.id, C.IBV_EVENT_COMM_EST)
+			return
 		case C.IBV_EVENT_QP_LAST_WQE_REACHED:
 			o.lastReceive.Store(true) // reported with the flush, since not every device has this event
 			return

@@ -25,6 +25,7 @@ type device struct {
 	adapter *adapter
 	attr    verbs.DeviceAttr
 	vendor  uint32
+	srqSGE  int // an SRQ's own limit, which can be below Limits.MaxSGE
 	events  *mailbox[verbs.Event]
 
 	mu     sync.Mutex
@@ -33,6 +34,9 @@ type device struct {
 
 // openPorts makes a device of each of an adapter's ports.
 func openPorts(p *provider, c *C.struct_ibv_context) ([]*device, error) {
+	if kind := c.device.transport_type; kind != C.IBV_TRANSPORT_IB && kind != C.IBV_TRANSPORT_IWARP {
+		return nil, nil // such as usNIC and EFA, which have no reliable connections
+	}
 	name := C.GoString(C.ibv_get_device_name(c.device))
 	var attr C.struct_ibv_device_attr
 	rc, errno := C.ibv_query_device(c, &attr)
@@ -52,7 +56,7 @@ func openPorts(p *provider, c *C.struct_ibv_context) ([]*device, error) {
 		if err := code("ibv_query_port", rc, errno); err != nil {
 			return nil, fmt.Errorf("%s port %d: %w", name, number, err)
 		}
-		d := &device{p: p, vendor: uint32(attr.vendor_id), events: newMailbox[verbs.Event]()}
+		d := &device{p: p, vendor: uint32(attr.vendor_id), srqSGE: int(attr.max_srq_sge), events: newMailbox[verbs.Event]()}
 		d.attr = describe(c.device.transport_type, &attr, &port)
 		d.attr.Name, d.attr.Port, d.attr.Limits.MaxInline = name, number, inline.(int)
 		devices = append(devices, d)

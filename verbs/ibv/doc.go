@@ -18,6 +18,9 @@
 // rejected a connection without private data or merely hung up: both are a
 // RejectError.
 //
+// RoCE and InfiniBand peers can put immediate data in a Send. The API has no
+// such message, so it arrives as a plain Send.
+//
 // The kernel cannot abandon an iWARP handshake. Connect returns when its
 // context ends, but closing that endpoint may wait until the device gives up:
 // 10 s on siw.

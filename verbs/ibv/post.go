@@ -88,11 +88,12 @@ var opcodes = [verbs.OpRecv]C.uint32_t{
 	verbs.OpBindMW:          C.IBV_WR_BIND_MW,
 }
 
-func sendFlags(flags verbs.SendFlags) (c C.uint32_t) {
+func sendFlags(op verbs.Opcode, flags verbs.SendFlags) (c C.uint32_t) {
 	if flags&verbs.Unsignaled == 0 {
 		c |= C.IBV_SEND_SIGNALED
 	}
-	if flags&verbs.Solicited != 0 {
+	// libibverbs allows this flag only on a request that consumes a receive.
+	if flags&verbs.Solicited != 0 && (op == verbs.OpSend || op == verbs.OpSendInvalidate || op == verbs.OpWriteImm) {
 		c |= C.IBV_SEND_SOLICITED
 	}
 	if flags&verbs.Fence != 0 {
@@ -156,7 +157,7 @@ func (q *qp) postSends(wrs []verbs.SendWR, windowKey verbs.RKey) (n int, err err
 		}
 		r := &sq.batch.requests[n]
 		*r = C.struct_send_request{
-			id: C.uint64_t(seq), opcode: opcodes[wr.Op], flags: sendFlags(wr.Flags),
+			id: C.uint64_t(seq), opcode: opcodes[wr.Op], flags: sendFlags(wr.Op, wr.Flags),
 			remote_addr: C.uint64_t(wr.Remote.Addr), rkey: C.uint32_t(wr.Remote.RKey),
 		}
 		if wr.Op != verbs.OpSend && wr.Op != verbs.OpWrite {

@@ -33,6 +33,9 @@ func (p *pd) CreateSRQ(cfg verbs.SRQConfig) (verbs.SRQ, error) {
 		if err := check.SRQ(&d.attr, &cfg); err != nil {
 			return err
 		}
+		if cfg.MaxSGE > d.srqSGE {
+			return check.Invalid("MaxSGE is %d, but the device allows an SRQ 0 to %d", cfg.MaxSGE, d.srqSGE)
+		}
 		var init C.struct_ibv_srq_init_attr
 		init.attr.max_wr, init.attr.max_sge = C.uint32_t(cfg.Depth), C.uint32_t(cfg.MaxSGE)
 		c, err := C.ibv_create_srq(p.c, &init)

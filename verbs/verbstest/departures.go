@@ -20,6 +20,8 @@ var (
 	tooLongIsNoBuffer  = departure{"siw", "sends Terminate 1/2/2 for a Send that is too long, where RFC 5041 §7.2 has 1/2/5"}
 	silentOnInvalidate = departure{"siw", "sends no Terminate when it cannot invalidate a key (RFC 5040 §7.2)"}
 	invalidatesShared  = departure{"siw", "lets a peer invalidate a region that other connections share (RFC 5040 §8.1.1)"}
+	overtakenSend      = departure{"siw", "fails a Send or Write with a local operation error if the connection ends as its last bytes leave"}
+	missesWrap         = departure{"siw", "finds a range that wraps to be in bounds, and then fails with 1/0/0 or no Terminate (RFC 5041 §7.1)"}
 	vagueStatus        = departure{"siw rxe", "gives a request with a bad local key, range or right a general status"}
 	vagueLength        = departure{"rxe", "gives a receive that is too short the status of a local operation error"}
 	faultIsFlush       = departure{"rxe", "reports the send queue's request at fault as flushed"}

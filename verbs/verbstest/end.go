@@ -239,6 +239,9 @@ func (e *end) refused(wr verbs.SendWR, status verbs.Status) {
 	case wr.Op <= verbs.OpWriteImm && e.Transport == verbs.IWARP:
 		// A Send or Write is complete once TCP has it, and the error comes later.
 		allowed = append(allowed, verbs.StatusOK, verbs.StatusFlushed)
+		if e.departs(overtakenSend) {
+			allowed = append(allowed, verbs.StatusLocalOperation)
+		}
 	case e.departs(refusalIsFlush):
 		allowed = append(allowed, verbs.StatusFlushed)
 	}

@@ -170,7 +170,13 @@ func addressWraps(f *fixture) {
 		c, s := f.pair()
 		g := s.guarded(s.pd, readWrite)
 		remote := verbs.Remote{Addr: math.MaxUint64 - span/2, RKey: g.Remote().RKey}
-		provoke(c, s, verbs.SendWR{Op: op, SGL: whole(c.alloc(span)), Remote: remote}, verbs.StatusRemoteAccess, codes...)
+		wr := verbs.SendWR{Op: op, SGL: whole(c.alloc(span)), Remote: remote}
+		if s.departs(missesWrap) {
+			c.post(wr)
+			_, _ = c.ended(), s.ended()
+		} else {
+			provoke(c, s, wr, verbs.StatusRemoteAccess, codes...)
+		}
 		f.intact(g)
 	}
 }

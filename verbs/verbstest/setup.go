@@ -192,8 +192,11 @@ func connectCanceled(f *fixture) {
 
 func closeWakesConnect(f *fixture) {
 	r := f.request(f.ctx, terms{})
-	f.close(r.client.ep)
+	// A kernel may hold up the Close itself until the request has its answer.
+	closed := f.start(r.client.ep.Close)
 	f.is(r.outcome(), verbs.ErrClosed)
+	f.close(r)
+	f.ok(closed())
 }
 
 func outOfTurn(f *fixture) {
