@@ -1,0 +1,42 @@
+package main
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestPcapOfEachKindOfCommandDecodes(t *testing.T) {
+	for args, kind := range map[string]string{
+		"pingpong -T 0.01":      "send",
+		"rping -C 2":            "read_response",
+		"write_bw -n 5 -s 3000": "write",
+		"atomic_lat -n 5 -e":    "atomic_response",
+	} {
+		path := filepath.Join(t.TempDir(), "run.pcapng")
+		runCLI(t, append(strings.Fields(args), "--loopback", "--backend=emul", "--strict", "--crc=on", "--pcap", path)...).ok(t)
+		objects := jsonByType(t, runCLI(t, "decode", "--check", "--json", path).ok(t))
+		if assert.NotEmpty(t, objects[kind], args) {
+			assert.Equal(t, "good", objects[kind][0]["crc"], args)
+		}
+	}
+}
+
+func TestPcapOfAFailedRunShowsWhy(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "bad.pcapng")
+	runCLI(t, "pingpong", "--loopback", "--backend=emul", "--fault=corrupt:5", "--pcap", path).fails(t, exitFailed, "bad CRC")
+	text := runCLI(t, "decode", "--summary", path).ok(t)
+	assert.Contains(t, text, "PROBLEM (bad_crc)")
+	assert.Regexp(t, "terminated by the .*: an FPDU had a bad CRC", text)
+}
+
+func TestPcapOfAnInterruptedRunIsWhole(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "run.pcapng")
+	run := startCLI(t, "pingpong", "--loopback", "--backend=emul", "-T", "0", "--log=debug", "--pcap", path)
+	run.await(`msg=receive .* msn=10\n`)
+	run.interrupt()
+	run.wait()
+	assert.GreaterOrEqual(t, len(jsonByType(t, runCLI(t, "decode", "--check", "--json", path).ok(t))["send"]), 19)
+}
