@@ -54,6 +54,8 @@ type PingPongResult struct {
 	Result
 	// Device is the name of the device that ran.
 	Device string
+	// Info is what the connection negotiated.
+	Info verbs.ConnInfo
 	// These count work requests over the whole connection.
 	SendsPosted, SendsCompleted, Received int64
 	// Early is set if the context or the peer ended the run before its Duration.
@@ -109,7 +111,11 @@ func ServePingPong(ctx context.Context, ln verbs.Listener, cfg PingPongConfig) (
 		return res, err
 	}
 	if err := pp.meet(ep.Peer()); err != nil {
-		_ = ep.Reject(pp.params().PrivateData) // so that the client can name the difference too
+		reason := []byte("a ping-pong server")
+		if pp.peer.ours {
+			reason = pp.hello().bytes() // so that the client can name the difference too
+		}
+		_ = ep.Reject(reason) // err is the cause either way
 		return res, err
 	}
 	if err := ep.Accept(pp.params()); err != nil {

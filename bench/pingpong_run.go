@@ -43,7 +43,7 @@ func (pp *pingPong) run(ctx context.Context) (res PingPongResult, err error) {
 		defer cancel()
 	}
 
-	res.Size, res.Device = pp.cfg.Size, pp.ep.Device().Attr().Name
+	res.Size, res.Device, res.Info = pp.cfg.Size, pp.ep.Device().Attr().Name, pp.ep.Info()
 	samples := newRecorder(HalfRoundTrip)
 	var elapsed time.Duration
 	if pp.client == pp.cfg.ClientFirst {

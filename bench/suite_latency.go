@@ -103,10 +103,11 @@ func answer(ctx context.Context, r rally) error {
 // has the last word, and between the two it plays as the leader does.
 func (t *trial) latency(ctx context.Context, x exchange, leads bool, res *Result) (err error) {
 	r := rally{x: x, warmup: int64(t.Warmup), last: int64(t.Warmup) + int64(t.Iterations)}
-	// perftest answers just so many times, which leaves no room for a warm-up.
+	// perftest answers just so many times, so the warm-up comes out of those. It is
+	// never empty: perftest calibrates its clock while the first message waits.
 	counted := t.ctl.Stock && !t.Test.fetches() && t.Duration == 0
 	if counted {
-		r.warmup, r.last = int64(min(t.Warmup, t.Iterations/10)), int64(t.Iterations)
+		r.warmup, r.last = int64(max(min(t.Warmup, t.Iterations/10), 1)), int64(t.Iterations)
 	}
 	if t.Duration > 0 {
 		r.warmup, r.last = 0, forever

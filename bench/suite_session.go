@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -55,7 +56,7 @@ func (s *session) explain(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case !peerGone(err):
+	case !peerGone(err) || errors.Is(err, errNoGreeting):
 		return err
 	}
 	// A passive end hears of a broken data connection only through the control one.

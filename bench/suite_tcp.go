@@ -45,19 +45,18 @@ func (s Suite) playTCP(ctx context.Context, client bool, conn *net.TCPConn) ([]R
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
 	err = (&tcpTrial{trial: t, wire: conn}).run(ctx, conn)
-	var failed *tcpError
 	switch {
 	case err == nil:
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)
-	case errors.As(err, &failed):
-		err = fmt.Errorf("%w (%w: %w)", errPeerLeft, verbs.ErrConnectionLost, failed.error)
+	case peerGone(err) && !errors.Is(err, errNoGreeting):
+		err = fmt.Errorf("%w (%w)", errPeerLeft, err)
 	}
 	return t.results, err
 }
 
-// A tcpError is a failure of the connection itself.
-type tcpError struct{ error }
+// lost marks a failure of the connection itself.
+func lost(err error) error { return fmt.Errorf("%w: %w", verbs.ErrConnectionLost, err) }
 
 type tcpTrial struct {
 	*trial
@@ -69,14 +68,14 @@ type tcpTrial struct {
 
 func (t *tcpTrial) read(p []byte) error {
 	if _, err := io.ReadFull(t.wire, p); err != nil {
-		return &tcpError{err}
+		return lost(err)
 	}
 	return nil
 }
 
 func (t *tcpTrial) write(p []byte) error {
 	if _, err := t.wire.Write(p); err != nil {
-		return &tcpError{err}
+		return lost(err)
 	}
 	return nil
 }
@@ -252,7 +251,7 @@ func (t *tcpTrial) swallow(ctx context.Context) error {
 	for {
 		n, err := t.wire.Read(t.buf[:tcpChunk])
 		if err != nil {
-			return &tcpError{err}
+			return lost(err)
 		}
 		for data := t.buf[:n]; len(data) > 0; {
 			if offset == 0 {

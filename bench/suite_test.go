@@ -384,6 +384,12 @@ func TestStrangers(t *testing.T) {
 		_, err = Suite{Test: TCPBW}.ServeTCP(t.Context(), far)
 		assert.EqualError(t, err, `the peer is not running tcp_bw: it began with "GE"`)
 	})
+	t.Run("hangs up", func(t *testing.T) {
+		near, far := tcpPair(t)
+		require.NoError(t, far.Close())
+		_, err := Suite{Test: TCPLat}.RunTCP(t.Context(), near)
+		assert.ErrorContains(t, err, "the peer hung up at once: is it running tcp_lat?")
+	})
 	t.Run("silent", func(t *testing.T) {
 		inFakeTime(t, emultest.Config{}, emultest.Config{}, func(t *testing.T, r *rig) {
 			wait := background(func() ([]Result, error) { return Suite{Test: SendLat}.Serve(r.ctx, r.ln) })

@@ -25,6 +25,7 @@ const (
 var (
 	errPeerLeft   = errors.New("the peer left before the test was over: it died, failed or was interrupted")
 	errSetupLimit = fmt.Errorf("the peer did not set up the test within %v: is it running the same one?", setupLimit)
+	errNoGreeting = errors.New("the peer hung up at once")
 	errTimeUp     = errors.New("the test's time is up")
 	errOvertime   = fmt.Errorf("messages were still unanswered %v after the time was up: "+
 		"the connection has stalled, or cannot keep up with --rate", overtime)
@@ -72,7 +73,9 @@ func (s Suite) begin(client, tcp bool) (t *trial, unpin func(), err error) {
 
 // agree greets the peer and, unless it is stock, compares options with it.
 func (t *trial) agree(ctx context.Context, link control.Link) (err error) {
-	if t.ctl, err = control.Greet(ctx, link, t.client); err != nil {
+	if t.ctl, err = control.Greet(ctx, link, t.client); peerGone(err) {
+		return fmt.Errorf("%w: is it running %s? (%w)", errNoGreeting, t.Test, err)
+	} else if err != nil {
 		return err
 	}
 	if t.ctl.Stock {

@@ -3,9 +3,14 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
+	"os"
+	"os/exec"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -13,7 +18,15 @@ import (
 	"go.uber.org/goleak"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// runAsMain makes the test binary the command, for what needs a process of its own.
+const runAsMain = "RUN_AS_IWARP"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(runAsMain) != "" {
+		main()
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // hangGuard is how long a test waits before it calls a command hung.
 const hangGuard = 2 * time.Minute
@@ -67,6 +80,34 @@ func startCLI(t *testing.T, args ...string) *job {
 	}()
 	t.Cleanup(func() { j.wait() })
 	return j
+}
+
+// startProcess is startCLI in a process of its own, which gets real signals.
+func startProcess(t *testing.T, args ...string) (*job, *os.Process) {
+	t.Helper()
+	self, err := os.Executable()
+	require.NoError(t, err)
+	j := &job{t: t, done: make(chan struct{}), wrote: make(chan struct{}, 1)}
+	cmd := exec.CommandContext(t.Context(), self, args...)
+	cmd.Env = append(os.Environ(), runAsMain+"=1", "GORACE=atexit_sleep_ms=0")
+	cmd.Stdout, cmd.Stderr = jobWriter{j, &j.stdout}, jobWriter{j, &j.stderr}
+	if err = cmd.Start(); errors.Is(err, syscall.ENOEXEC) {
+		t.Skipf("under an emulated CPU: %v", err)
+	}
+	require.NoError(t, err)
+	j.interrupt = func() {
+		if runtime.GOOS == "windows" {
+			t.Skip("Windows cannot send Ctrl-C to one process")
+		}
+		require.NoError(t, cmd.Process.Signal(os.Interrupt))
+	}
+	go func() {
+		defer close(j.done)
+		_ = cmd.Wait() // the status tells
+		j.status = cmd.ProcessState.ExitCode()
+	}()
+	t.Cleanup(func() { j.wait() })
+	return j, cmd.Process
 }
 
 // startServer starts a server on a free port of 127.0.0.1, and returns the port.

@@ -77,7 +77,7 @@ func (c *pingPongCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 
-	report.Device = res.Device
+	noteConnection(report, res.Device, res.Info)
 	if res.Device != "" {
 		report.Results = append(report.Results, res.Result)
 	}

@@ -35,6 +35,14 @@ func newReport(test string, options *backend.Options, l *link, settings map[stri
 	return r
 }
 
+// noteConnection records what a report's connection turned out to be.
+func noteConnection(r *bench.Report, device string, info verbs.ConnInfo) {
+	r.Device = device
+	if info.MPA.Revision != 0 { // either end can turn it on, whatever our flags say
+		r.Config["crc_in_use"] = info.MPA.CRC
+	}
+}
+
 // describeBackend says what a report's backend is, so that nobody takes the
 // emulator's figure for an adapter's.
 func describeBackend(name string) string {

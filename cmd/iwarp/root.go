@@ -78,6 +78,7 @@ func newRoot() *cobra.Command {
 		root.AddCommand(build())
 	}
 	groupFlagsInHelp(root)
+	completeFlagValues(root)
 	return root
 }
 

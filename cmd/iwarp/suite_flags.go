@@ -13,6 +13,8 @@ import (
 	"github.com/goiwarp/iwarp/verbs"
 )
 
+var atomicTypes = []string{"FETCH_AND_ADD", "CMP_AND_SWAP"}
+
 func (c *suiteCommand) addFlags(cmd *cobra.Command) {
 	const most = math.MaxInt32
 	s, fs := &c.suite, cmd.Flags()
@@ -22,7 +24,16 @@ func (c *suiteCommand) addFlags(cmd *cobra.Command) {
 	intFlag(fs, &s.Warmup, "warmup", "", 0, most, "unmeasured messages before each size (default: a tenth of -n, up to 1000)")
 	intFlag(fs, &c.link.tos, "tos", "T", 0, 255, "IP type of service")
 	fs.BoolVar(&s.Verify, "verify", false, "check every payload; both ends must be iwarp")
-	fs.IntSliceVar(&s.CPUs, "cpu", nil, "pin the measuring thread to this `processor`; with --loopback, CLIENT,SERVER")
+	fs.Func("cpu", "pin the measuring thread to this `processor`; with --loopback, CLIENT,SERVER", func(list string) error {
+		for text := range strings.SplitSeq(list, ",") {
+			cpu := intValue{p: new(int), hi: 1023}
+			if err := cpu.Set(text); err != nil {
+				return err
+			}
+			s.CPUs = append(s.CPUs, *cpu.p)
+		}
+		return nil
+	})
 	fs.BoolVar(&c.persistent, "persistent", false, "keep the server up for the next client")
 	fs.BoolVar(&c.saveJSON, "out_json", false, "also write the results to a JSON file")
 	fs.StringVar(&c.jsonFile, "out_json_file", "perftest_out.json", "the `file` for --out_json, which this implies")
@@ -41,7 +52,7 @@ func (c *suiteCommand) addFlags(cmd *cobra.Command) {
 	intFlag(tuning, &s.Outstanding, "outs", "o", 1, most, "Reads or atomics in progress (default: the device's limit)")
 	tuning.BoolVarP(&s.Events, "events", "e", false, "block, and do not spin")
 	tuning.BoolVar(&s.SRQ, "use-srq", false, "receive through a shared receive queue")
-	tuning.FuncP("atomic_type", "A", "`type`: FETCH_AND_ADD (the default) or CMP_AND_SWAP", func(name string) error {
+	tuning.FuncP("atomic_type", "A", "`type`: "+strings.Join(atomicTypes, " (the default) or "), func(name string) error {
 		if s.CmpSwap = name == "CMP_AND_SWAP"; !s.CmpSwap && name != "FETCH_AND_ADD" {
 			return errors.New("it must be FETCH_AND_ADD or CMP_AND_SWAP")
 		}
@@ -132,6 +143,8 @@ func (c *suiteCommand) settle(fs *pflag.FlagSet) (err error) {
 		return errors.New("the duration (-D) must be above 0")
 	case c.persistent && c.link.role() != "server":
 		return errors.New("--persistent is for a server: it takes no host and no --loopback")
+	case len(s.CPUs) > 2 || len(s.CPUs) == 2 && !c.link.loopback:
+		return errors.New("--cpu takes one processor, or with --loopback two")
 	case c.jsonFile == "":
 		return errors.New("--out_json_file needs a name")
 	}

@@ -97,17 +97,14 @@ func onOff(on bool) string {
 }
 
 func (r *suiteRun) start(setup bench.Setup) {
-	r.started, r.report.Device = true, setup.Device.Name
+	r.started = true
+	noteConnection(r.report, setup.Device.Name, setup.Info)
 	s, peer := setup.Suite, "iwarp"
 	if setup.Perftest != "" {
 		peer = "perftest " + setup.Perftest
 		r.report.Config["peer"] = "perftest"
 	}
-	mpa := setup.Info.MPA
-	if mpa.Revision != 0 { // either end can turn it on, whatever our flags say
-		r.report.Config["crc_in_use"] = mpa.CRC
-	}
-	title := r.title
+	mpa, title := setup.Info.MPA, r.title
 	if s.Bidirectional {
 		title = strings.Replace(title, "BW", "Bidirectional BW", 1)
 	}
@@ -154,7 +151,12 @@ func (r *suiteRun) add(res bench.Result) {
 	if r.report.Results = append(r.report.Results, res); len(r.report.Results) == 1 {
 		fmt.Fprintln(r.table, r.header())
 	}
-	r.printSamples(res.Samples)
+	if r.unsorted {
+		r.printSamples(res.Samples)
+	}
+	if r.sorted {
+		r.printSamples(slices.Sorted(slices.Values(res.Samples)))
+	}
 	row, unit := bandwidthRow, float64(1<<20)
 	if r.suite.Gigabits {
 		if unit = 1e9 / 8; res.BytesPerSecond/unit < 0.1 {
@@ -176,9 +178,6 @@ func (r *suiteRun) add(res bench.Result) {
 func (r *suiteRun) printSamples(samples []float64) {
 	if len(samples) == 0 {
 		return
-	}
-	if !r.unsorted {
-		samples = slices.Sorted(slices.Values(samples))
 	}
 	w := bufio.NewWriter(r.table)
 	defer w.Flush()
