@@ -39,11 +39,12 @@ func (d *device) fail(cause error) {
 	if first {
 		d.failure = cause
 	}
+	cause = d.failure
 	d.mu.Unlock()
-	if !first {
-		return
+	if first {
+		d.raise(verbs.Event{Type: verbs.EventDeviceFatal, Err: cause}, nil)
 	}
-	d.raise(verbs.Event{Type: verbs.EventDeviceFatal, Err: cause}, nil)
+	// A second caller too returns only when the QPs have ended.
 	for _, q := range d.liveQPs() {
 		q.lock()
 		q.end(ending{cause: cause, how: closeReset})
