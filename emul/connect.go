@@ -142,8 +142,9 @@ func (e *active) connect(ctx context.Context, q *qp, offer mpa.Offer, privateDat
 	}
 	if err != nil {
 		err = fmt.Errorf("%w: %w", verbs.ErrProtocol, err)
-	} else {
-		err = t.reserve(cfg)
+	} else if err = t.reserve(cfg); err != nil && reply.Enhanced {
+		e.terminate(q, t, setupTerminate(terms, mpa.ErrCatastrophic)) // RFC 6581 §9.3
+		return verbs.Peer{}, err
 	}
 	if err != nil {
 		t.close(false)

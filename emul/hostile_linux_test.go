@@ -10,9 +10,31 @@ import (
 
 	"github.com/goiwarp/iwarp/emul"
 	wire "github.com/goiwarp/iwarp/internal/wiretest"
+	"github.com/goiwarp/iwarp/verbs"
 )
 
-// The limit is the whole process's, so this test must not be parallel.
+// noDescriptors lets no descriptor be opened until restore is called. The limit is
+// the whole process's, so the test must not be parallel.
+func noDescriptors(t *testing.T) (restore func()) {
+	var limit unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}))
+	return func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }
+}
+
+// RFC 6581 §9.3. The raw transport needs one more descriptor once the Reply has come.
+func TestLocalErrorInSetupIsTerminated(t *testing.T) {
+	_, p, req, connected := newRig(t, emul.Config{}).call(verbs.ConnParams{})
+	defer noDescriptors(t)()
+	rep := reply(0, p2p|wire.ReadRTR, 1, 1)
+	p.agree(rep, req)
+	p.write(rep)
+	_, err := connected()
+	require.ErrorIs(t, err, unix.EMFILE)
+	p.expect(wire.Terminate(wire.Code{2, 0, 5}, nil, wire.EchoNone))
+	p.expectFIN()
+}
+
 func TestListenerOutlivesDescriptorShortage(t *testing.T) {
 	onTCP(t, func(t *testing.T, cfg emul.Config) {
 		r := newRig(t, cfg)
@@ -21,10 +43,7 @@ func TestListenerOutlivesDescriptorShortage(t *testing.T) {
 		require.NoError(t, err)
 		defer unix.Close(fd)
 
-		var limit unix.Rlimit
-		require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-		require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}))
-		restore := func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }
+		restore := noDescriptors(t)
 		defer restore()
 
 		for err = unix.EINTR; err == unix.EINTR; {
