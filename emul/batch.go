@@ -1,6 +1,7 @@
 package emul
 
 import (
+	"slices"
 	"sort"
 	"sync"
 
@@ -54,6 +55,7 @@ type batch struct {
 	size  int    // bytes not yet written
 	fill  int    // bytes in the last TCP segment, which is not in records yet
 
+	ending              bool // it takes no more messages
 	sealed              bool
 	parts, allParts     [][]byte // what is left to write, and the whole
 	records, allRecords []int    // the lengths of the TCP segments, likewise
@@ -92,7 +94,7 @@ func (b *batch) reset() {
 	}
 	b.stage, b.allParts, b.allRecords = b.stage[:0], b.allParts[:0], b.allRecords[:0]
 	b.mark, b.size, b.fill, b.sealed, b.lifted, b.stale = 0, 0, 0, false, false, false
-	b.written, b.bounds, b.rescue = 0, b.bounds[:0], b.rescue[:0]
+	b.written, b.bounds, b.rescue, b.ending = 0, b.bounds[:0], b.rescue[:0], false
 }
 
 func (b *batch) full() bool {
@@ -153,6 +155,8 @@ func (b *batch) lift() {
 	}
 	b.held.lift()
 	b.lifted = true
+	// What has been written may have completed, and its memory is then free to go.
+	b.held = slices.DeleteFunc(b.held, func(p pin) bool { return p.end <= b.written })
 }
 
 // appendUnwritten copies the next n bytes that are to be written.

@@ -33,6 +33,9 @@ func (q *qp) frame(b *batch) {
 		b.stage = t.enc.AppendTrailer(b.stage, b.fpdu)
 		size = n
 		b.bounds = append(b.bounds, bound{b.size, t.msg.Left + uint32(n)}, bound{b.size + n + len(b.stage) - start, t.msg.Left})
+		for i := pinned; i < len(b.held); i++ {
+			b.held[i].end = b.bounds[len(b.bounds)-1].offset
+		}
 	} else {
 		for _, part := range payload {
 			if t.source == fromResponse {

@@ -173,5 +173,6 @@ func (q *qp) invalidate(stag ddp.STag, byPeer bool) error {
 		return errors.New("its region is shared by several connections; grant a window instead")
 	}
 	g.revoked.Store(true)
+	g.mr.users.settle() // another QP may be in mid-copy
 	return nil
 }

@@ -27,7 +27,13 @@ func (l *latch) leave() { l.state.Add(-1) }
 
 // shut refuses new users and waits for the present ones, who never block.
 func (l *latch) shut() {
-	for l.state.Or(latchShut); l.state.Load() != latchShut; {
+	l.state.Or(latchShut)
+	l.settle()
+}
+
+// settle waits until nobody is using it.
+func (l *latch) settle() {
+	for l.state.Load()&^latchShut != 0 {
 		runtime.Gosched()
 	}
 }
@@ -38,15 +44,28 @@ type pins []pin
 type pin struct {
 	grant *grant
 	mr    *mr // as of the pin; a window can move on
+	end   int // in a batch, where the FPDU that needs it ends
 }
 
-// add pins the memory of g, unless its region has been closed.
+// take looks at the key last, so that whoever revokes it can wait for the pins it missed.
+func (p pin) take() bool {
+	if !p.mr.users.enter() {
+		return false
+	}
+	if p.grant.revoked.Load() {
+		p.mr.users.leave()
+		return false
+	}
+	return true
+}
+
+// add pins the memory of g, unless its key has been revoked.
 func (ps *pins) add(g *grant) bool {
-	p := pin{g, g.mr}
+	p := pin{grant: g, mr: g.mr}
 	if n := len(*ps); n > 0 && (*ps)[n-1] == p {
 		return true
 	}
-	if !p.mr.users.enter() {
+	if !p.take() {
 		return false
 	}
 	*ps = append(*ps, p)
@@ -63,7 +82,7 @@ func (ps pins) lift() {
 // renew undoes lift, unless a key has been revoked since.
 func (ps pins) renew() bool {
 	for i, p := range ps {
-		if p.grant.revoked.Load() || !p.mr.users.enter() {
+		if !p.take() {
 			ps[:i].lift()
 			return false
 		}

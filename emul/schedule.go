@@ -35,7 +35,7 @@ func (q *qp) begin(b *batch) bool {
 		t.nudge, t.source, t.msg = false, fromSetup, q.stream.EmptyWrite()
 	case !t.responseLast && q.beginResponse(b):
 	case !q.ended && q.beginRequest(b):
-	case !q.ended && q.beginResponse(b):
+	case !q.ended && !b.ending && q.beginResponse(b):
 	default:
 		return false
 	}
@@ -101,7 +101,8 @@ func (q *qp) beginRequest(b *batch) bool {
 		}
 		local := r.Op == verbs.OpBindMW || r.Op == verbs.OpLocalInvalidate
 		if local && b.size > 0 {
-			return false // the batch may point into what is about to be revoked
+			b.ending = true // it may point into what is about to be revoked
+			return false
 		}
 		if status, err := q.prepare(r); err != nil {
 			// The requests before it get their chance to succeed first.
