@@ -47,8 +47,8 @@ func (f *figure) add(s series) {
 var (
 	palette = []color.RGBA{{0, 114, 178, 255}, {213, 94, 0, 255}, {0, 158, 115, 255}, {204, 121, 167, 255},
 		{230, 159, 0, 255}, {86, 180, 233, 255}, {0, 0, 0, 255}}
-	marks = []draw.GlyphDrawer{draw.CircleGlyph{}, draw.BoxGlyph{}, draw.PyramidGlyph{}, draw.CrossGlyph{},
-		draw.RingGlyph{}, draw.PlusGlyph{}}
+	// Solid ones only: a run of one size has nothing else to be seen by.
+	marks = []draw.GlyphDrawer{draw.CircleGlyph{}, draw.BoxGlyph{}, draw.PyramidGlyph{}}
 )
 
 func sans(size font.Length) font.Font {

@@ -20,6 +20,7 @@ import (
 // An arena is where a server and its client run.
 type arena struct {
 	iwarp   string
+	dir     string // for what a contender has to build
 	time    time.Duration
 	address string // the server's
 	// The commands of each end start with these words, which may change its namespace.

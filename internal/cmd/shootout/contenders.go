@@ -194,18 +194,33 @@ func parseIperf3(out string) (sample, error) {
 	return sample{bandwidth: report.End.Received.Bits / 8}, nil
 }
 
-// perftestLatency runs the stock ib_send_lat, on a device or under iwarp exec.
-func perftestLatency(underExec bool, guess float64) *contender {
-	name := "ib_send_lat -R -s 64"
-	if underExec {
-		name = "iwarp exec -- " + name
-	}
-	return counted(name, guess, func(a *arena, n int) (server, client []string) {
-		if server = words("ib_send_lat -R -F -s 64 -n %d -p {port}", n); underExec {
-			server = append([]string{a.iwarp, "exec", "--"}, server...)
-		}
-		return server, append(slices.Clone(server), "{addr}")
+const stockSendLat = "ib_send_lat -R -F -s 64 -n %d -p {port}"
+
+func perftestLatency() *contender {
+	return counted("ib_send_lat -R -s 64", 3e3, func(_ *arena, n int) (server, client []string) {
+		return words(stockSendLat, n), words(stockSendLat+" {addr}", n)
 	}, parsePerftestLatency)
+}
+
+// perftestUnderExec is perftestLatency on the emulator, through the C library,
+// which its first run builds.
+func perftestUnderExec() *contender {
+	exec := func(a *arena, args ...string) []string {
+		return append([]string{a.iwarp, "exec", "--libdir", a.dir}, args...)
+	}
+	c := counted("iwarp exec -- ib_send_lat -R -s 64", 80e3, func(a *arena, n int) (server, client []string) {
+		return exec(a, words(stockSendLat, n)...), exec(a, words(stockSendLat+" {addr}", n)...)
+	}, parsePerftestLatency)
+	measure := c.run
+	c.run = func(ctx context.Context, a *arena) (sample, error) {
+		if c.samples == nil {
+			if _, err := output(ctx, exec(a, "--build")...); err != nil {
+				return nil, err
+			}
+		}
+		return measure(ctx, a)
+	}
+	return c
 }
 
 func parsePerftestLatency(out string) (sample, error) {

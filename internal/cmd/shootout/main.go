@@ -8,7 +8,8 @@
 //
 // Every contender runs once in each round, so that a change in the machine's mood
 // reaches all alike, and only medians over the rounds are compared. It needs Linux,
-// and Debian's ucx-utils, libfabric-bin, sockperf, iperf3 and perftest.
+// and Debian's ucx-utils, libfabric-bin, sockperf, iperf3 and perftest. The row
+// "exec" also needs what "iwarp exec --build" does.
 //
 // It prints Markdown. The exit status is 1 if a target was missed or a contender
 // failed, and 2 for a bad command line.
@@ -106,10 +107,10 @@ func (o *options) run(ctx context.Context, rows []row) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if err := o.build(ctx, dir, rows); err != nil {
+	if err := o.build(ctx, dir); err != nil {
 		return err
 	}
-	a := &arena{iwarp: o.iwarp, time: o.time, address: "127.0.0.1"}
+	a := &arena{iwarp: o.iwarp, dir: dir, time: o.time, address: "127.0.0.1"}
 	switch o.mode {
 	case "lab":
 		return o.runInLab(ctx, len(contenders(rows)))
@@ -133,7 +134,7 @@ func (o *options) run(ctx context.Context, rows []row) error {
 }
 
 // build makes the command, unless one was given.
-func (o *options) build(ctx context.Context, dir string, rows []row) (err error) {
+func (o *options) build(ctx context.Context, dir string) (err error) {
 	if o.iwarp != "" {
 		if o.iwarp, err = exec.LookPath(o.iwarp); err == nil {
 			o.iwarp, err = filepath.Abs(o.iwarp)

@@ -38,7 +38,7 @@ func hostRows() []row {
 		{"write-lat", "64 B Write, polling memory", median, ours("write_lat -s 64"), best(send), 1.15},
 		{"read-lat", "64 B Read, target asleep", median, ours("read_lat -s 64"), best(send), 3},
 		{"pingpong", "64 B pingpong, polling", median, pingpong, best(sock), 1.3},
-		{"exec", "64 B Send from C", median, perftestLatency(true, 80e3), best(send), 1.2},
+		{"exec", "64 B Send from C", median, perftestUnderExec(), best(send), 1.2},
 		{"rate-send", "64 B Sends, depth 128", rate, ours("send_bw -s 64"), ucxRate, 10},
 		{"rate-write", "64 B Writes, depth 128", rate, ours("write_bw -s 64"), ucxRate, 10},
 		{"64k-write", "64 KiB Write", bandwidth, write64K, ucx64K, 1.3},
@@ -66,7 +66,7 @@ func deviceRows() []row {
 	send, write := ours("send_lat -s 64 --backend ibv"), oursFor("write_bw --backend ibv", withMargins)
 	emulated := func(flags string) *contender { return oursFor("write_bw --backend emul"+flags, withMargins) }
 	return []row{
-		{"cgo-lat", "64 B Send, cgo backend", median, send, best(perftestLatency(false, 3e3)), 1.10},
+		{"cgo-lat", "64 B Send, cgo backend", median, send, best(perftestLatency()), 1.10},
 		{"cgo-bw", "64 KiB Write, cgo backend", bandwidth, write, best(perftestBandwidth()), 0.90},
 		{"emul-lat", "64 B Send, emulator", median, ours("send_lat -s 64 --backend emul"), best(send), 0},
 		{"emul-bw", "64 KiB Write, emulator", bandwidth, emulated(""), best(write), 0},
