@@ -12,8 +12,8 @@ import (
 //	request:   opcode(4) ID(4) STag(4) TO(8) data(8) mask(8) compare(8) compare mask(8)
 //	response:  ID(4) original value(8)
 const (
-	AtomicRequestLen  = 52
-	AtomicResponseLen = 12
+	atomicRequestLen  = 52
+	atomicResponseLen = 12
 
 	// AtomicWordLen is the size and the alignment of an atomic's target.
 	AtomicWordLen = 8
@@ -64,8 +64,8 @@ func (r *AtomicRequest) Append(b []byte) []byte {
 
 // ParseAtomicRequest parses the payload of an Atomic Request.
 func ParseAtomicRequest(b []byte) (AtomicRequest, error) {
-	if len(b) != AtomicRequestLen {
-		return AtomicRequest{}, errLength(OpAtomicRequest, b, AtomicRequestLen)
+	if len(b) != atomicRequestLen {
+		return AtomicRequest{}, errLength(OpAtomicRequest, b, atomicRequestLen)
 	}
 	return AtomicRequest{
 		Op:          AtomicOp(b[3] & 0x0F),
@@ -104,8 +104,8 @@ func (r *AtomicResponse) Append(b []byte) []byte {
 
 // ParseAtomicResponse parses the payload of an Atomic Response.
 func ParseAtomicResponse(b []byte) (AtomicResponse, error) {
-	if len(b) != AtomicResponseLen {
-		return AtomicResponse{}, errLength(OpAtomicResponse, b, AtomicResponseLen)
+	if len(b) != atomicResponseLen {
+		return AtomicResponse{}, errLength(OpAtomicResponse, b, atomicResponseLen)
 	}
 	return AtomicResponse{ID: binary.BigEndian.Uint32(b), Original: binary.BigEndian.Uint64(b[4:])}, nil
 }

@@ -5,8 +5,8 @@ import (
 	"math/bits"
 )
 
-// ImmediateLen is the length of Immediate Data (RFC 7306 §6.2).
-const ImmediateLen = 8
+// immediateLen is the length of Immediate Data (RFC 7306 §6.2).
+const immediateLen = 8
 
 // AppendImmediate appends v to b as Immediate Data. The RFC does not say where
 // the 32-bit value of verbs goes. Chelsio's driver puts it first, so the low
@@ -17,8 +17,8 @@ func AppendImmediate(b []byte, v uint64) []byte {
 
 // ParseImmediate is the reverse of [AppendImmediate].
 func ParseImmediate(b []byte) (uint64, error) {
-	if len(b) != ImmediateLen {
-		return 0, errLength(OpImmediate, b, ImmediateLen)
+	if len(b) != immediateLen {
+		return 0, errLength(OpImmediate, b, immediateLen)
 	}
 	return bits.RotateLeft64(binary.BigEndian.Uint64(b), 32), nil
 }

@@ -7,10 +7,10 @@ import (
 	"github.com/goiwarp/iwarp/ddp"
 )
 
-// ReadRequestLen is the length of a Read Request (RFC 5040 §4.4):
+// readRequestLen is the length of a Read Request (RFC 5040 §4.4):
 //
 //	sink STag(4) sink TO(8) size(4) source STag(4) source TO(8)
-const ReadRequestLen = 28
+const readRequestLen = 28
 
 // A ReadRequest asks for Size bytes of the source to be written to the sink.
 type ReadRequest struct {
@@ -32,8 +32,8 @@ func (r *ReadRequest) Append(b []byte) []byte {
 
 // ParseReadRequest parses the payload of a Read Request.
 func ParseReadRequest(b []byte) (ReadRequest, error) {
-	if len(b) != ReadRequestLen {
-		return ReadRequest{}, errLength(OpReadRequest, b, ReadRequestLen)
+	if len(b) != readRequestLen {
+		return ReadRequest{}, errLength(OpReadRequest, b, readRequestLen)
 	}
 	return ReadRequest{
 		SinkSTag:   ddp.STag(binary.BigEndian.Uint32(b)),

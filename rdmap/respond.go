@@ -36,7 +36,7 @@ func (s *Stream) ReadResponse(r *Request) ddp.Message {
 // AtomicResponse starts the answer to an Atomic Request, and appends its payload to b.
 func (s *Stream) AtomicResponse(b []byte, r *Request, original uint64) (ddp.Message, []byte) {
 	resp := AtomicResponse{ID: r.Atomic.ID, Original: original}
-	return s.untagged(OpAtomicResponse, AtomicResponseLen), resp.Append(b)
+	return s.untagged(OpAtomicResponse, atomicResponseLen), resp.Append(b)
 }
 
 // Target gives the bytes that the request is still to read or change.
@@ -81,9 +81,9 @@ func (s *Stream) Locate(r *Request) (offset uint64, err error) {
 
 // Fault returns the fault that refuses the request for the given cause.
 func (r *Request) Fault(cause Cause) *Fault {
-	op, length, name := OpReadRequest, ReadRequestLen, "Read"
+	op, length, name := OpReadRequest, readRequestLen, "Read"
 	if r.IsAtomic {
-		op, length, name = OpAtomicRequest, AtomicRequestLen, r.Atomic.Op.String()
+		op, length, name = OpAtomicRequest, atomicRequestLen, r.Atomic.Op.String()
 	}
 	seg := Segment{Header: op.Header(), Op: op, Len: uint32(length)}
 	seg.Header.Last, seg.Header.MSN = true, r.msn

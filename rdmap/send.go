@@ -6,7 +6,7 @@ import (
 )
 
 // MaxControlLen is the longest payload that a Stream's methods append.
-const MaxControlLen = AtomicRequestLen
+const MaxControlLen = atomicRequestLen
 
 // rtrSTag is in the messages that carry no data. Receivers must not check it
 // (RFC 5041 §5.2), but adapters are used to its not being zero.
@@ -48,18 +48,18 @@ func (s *Stream) Immediate(b []byte, solicited bool, v uint64) (ddp.Message, []b
 	if solicited {
 		op = OpImmediateSE
 	}
-	return s.untagged(op, ImmediateLen), AppendImmediate(b, v)
+	return s.untagged(op, immediateLen), AppendImmediate(b, v)
 }
 
 // Read starts a Read Request, and appends its payload to b. It needs CanRequest.
 func (s *Stream) Read(b []byte, r ReadRequest) (ddp.Message, []byte) {
 	*s.awaited.Push() = awaited{stag: r.SinkSTag, to: r.SinkTO, size: r.Size}
-	return s.untagged(OpReadRequest, ReadRequestLen), r.Append(b)
+	return s.untagged(OpReadRequest, readRequestLen), r.Append(b)
 }
 
 // Atomic is Read for an Atomic Request, whose ID it sets.
 func (s *Stream) Atomic(b []byte, r AtomicRequest) (ddp.Message, []byte) {
-	m := s.untagged(OpAtomicRequest, AtomicRequestLen)
+	m := s.untagged(OpAtomicRequest, atomicRequestLen)
 	r.ID = uint32(m.Header.MSN)
 	*s.awaited.Push() = awaited{atomic: true, id: r.ID}
 	return m, r.Append(b)

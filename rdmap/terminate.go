@@ -94,8 +94,8 @@ func ParseTerminate(b []byte) (Terminate, error) {
 		}
 		t.HasHeader, t.HasLength, t.Length, rest = true, m, binary.BigEndian.Uint16(rest), after
 	}
-	if r && len(rest) >= ReadRequestLen {
-		t.Request, _ = ParseReadRequest(rest[:ReadRequestLen]) // the length is right
+	if r && len(rest) >= readRequestLen {
+		t.Request, _ = ParseReadRequest(rest[:readRequestLen]) // the length is right
 		t.HasRequest = true
 	}
 	return t, nil
