@@ -166,11 +166,18 @@ func TestLingeringIsBounded(t *testing.T) {
 		synctest.Wait()
 		p.send(wire.Send(1, nil))
 		requireTerminate(t, s.ended(), noBuffer, false)
-		var err error
-		for start := time.Now(); err == nil; time.Sleep(100 * time.Millisecond) {
+		start := time.Now()
+		for err := error(nil); err == nil; time.Sleep(100 * time.Millisecond) {
 			require.Less(t, time.Since(start), time.Minute)
 			_, err = p.conn.Write(eight)
 		}
+		require.InDelta(t, 10, time.Since(start).Seconds(), 0.5)
+	})
+	inBubble(t, func(t *testing.T, cfg emul.Config) {
+		s, _ := newRig(t, cfg).scripted()
+		start := time.Now()
+		require.NoError(t, s.p.Close())
+		require.Equal(t, 200*time.Millisecond, time.Since(start))
 	})
 }
 
@@ -276,8 +283,19 @@ func TestBacklogIsBounded(t *testing.T) {
 		for ; err == nil; held++ {
 			_, err = r.ln.Next(ctx)
 		}
-		require.True(t, held >= 2 && held <= 2+cfg.MaxHandshakes, "%d requests were held", held)
+		require.Equal(t, 2+cfg.MaxHandshakes, held)
 		r.serves()
+
+		// One that finds no room in its time is rejected.
+		var last *peer
+		for range 3 {
+			last = r.dialRaw()
+			last.write(wire.Hex(wire.RequestVector))
+			synctest.Wait()
+		}
+		start := time.Now()
+		require.NotZero(t, last.readSetup()[16]&wire.R)
+		require.Equal(t, 10*time.Second, time.Since(start))
 	})
 }
 

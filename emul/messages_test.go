@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 
@@ -183,6 +184,18 @@ func TestFPDUsFitTheMSS(t *testing.T) {
 			require.Equal(t, c.mulpdu, p.expectMessage(wire.ReadResponse(elsewhere, data)))
 		}
 	})
+}
+
+func TestAddressRevealsOnlyItsOffsetInAPage(t *testing.T) {
+	r := newRig(t, emul.Config{})
+	pd, all := r.newPD(), slices.Concat(guard, eight, guard)
+	pages := map[verbs.Addr]bool{}
+	for range 8 {
+		g := r.registerGuarded(pd, all, 0, allAccess)
+		require.EqualValues(t, uintptr(unsafe.Pointer(&g.Bytes()[0]))%4096, g.Remote().Addr%4096)
+		pages[g.Remote().Addr/4096] = true
+	}
+	require.Greater(t, len(pages), 6, "addresses given for the same memory")
 }
 
 // RFC 5040 §8.1.1, item 8.

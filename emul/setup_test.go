@@ -376,6 +376,22 @@ func TestInitiatorNudgesUnansweredRTR(t *testing.T) {
 	})
 }
 
+// With no Read RTR, silence may be lawful, so one nudge must do.
+func TestInitiatorNudgesSilentResponderOnce(t *testing.T) {
+	inBubble(t, func(t *testing.T, cfg emul.Config) {
+		s, p, req, connected := newRig(t, cfg).call(verbs.ConnParams{})
+		rep := reply(0, 0, 1, 1)
+		p.agree(rep, req)
+		p.write(rep)
+		_, err := connected()
+		require.NoError(t, err)
+		p.expectSilence(time.Minute)
+		s.post(verbs.SendWR{})
+		p.expect(wire.Send(1, nil), writeRTR)
+		p.expectSilence(time.Minute)
+	})
+}
+
 // Stock siw does not hold back its first Send.
 func TestFPDUBehindReply(t *testing.T) {
 	onTCP(t, func(t *testing.T, cfg emul.Config) {

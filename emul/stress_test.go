@@ -3,10 +3,14 @@ package emul_test
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/require"
 
@@ -207,7 +211,7 @@ func TestMutualReadsAndWritesDoNotDeadlock(t *testing.T) {
 // RFC 7306 §5.3.
 func TestAtomicsAcrossConnections(t *testing.T) {
 	onTCP(t, func(t *testing.T, cfg emul.Config) {
-		const clients, each = 4, 100
+		const clients, each = 4, 200
 		r := newRig(t, cfg)
 		pd := r.newPD()
 		word := r.register(pd, make([]byte, 8), 0, allAccess)
@@ -216,16 +220,32 @@ func TestAtomicsAcrossConnections(t *testing.T) {
 			_, p := r.scriptedOn(pd, verbs.QPConfig{})
 			peers = append(peers, p)
 		}
-		seen := map[uint64]bool{}
+		// QPs seldom meet within one atomic, so a goroutine contends for the word's upper half.
+		counter := (*uint64)(unsafe.Pointer(&word.Bytes()[0]))
+		var stop atomic.Bool
+		var rival sync.WaitGroup
+		var added uint32
+		rival.Go(func() {
+			for ; !stop.Load(); added++ {
+				if atomic.AddUint64(counter, 1<<32); added%1024 == 0 && runtime.GOMAXPROCS(0) == 1 {
+					time.Sleep(time.Microsecond) // lets Go's poller run
+				}
+			}
+		})
+		defer stop.Store(true)
+		seen := map[uint32]bool{}
 		for msn := range uint32(each) {
 			for _, p := range peers {
 				p.send(wire.FetchAdd(msn+1, msn, word.place(), 1, 0))
 			}
 			for _, p := range peers {
-				seen[binary.BigEndian.Uint64(wire.Payload(p.recv())[4:])] = true
+				seen[uint32(binary.BigEndian.Uint64(wire.Payload(p.recv())[4:]))] = true
 			}
 		}
+		stop.Store(true)
+		rival.Wait()
 		require.Len(t, seen, clients*each)
+		require.Equal(t, uint64(added)<<32|clients*each, atomic.LoadUint64(counter))
 	})
 }
 

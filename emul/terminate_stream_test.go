@@ -73,6 +73,18 @@ func TestTerminateForBadCRC(t *testing.T) {
 	})
 }
 
+// A damaged first FPDU shows as well as a good one that the initiator can receive.
+func TestTerminateForDamagedFirstFPDU(t *testing.T) {
+	onTCP(t, func(t *testing.T, cfg emul.Config) {
+		cfg.HoldFirstSend = true
+		s, p, _ := newRig(t, cfg).answer(request(0, 0, 1, 1), verbs.ConnParams{})
+		s.post(verbs.SendWR{ID: 1})
+		p.write(wire.With(p.out.Frame(writeRTR), 5, 0xFF))
+		terminated(s, p, wire.Code{2, 0, 2}, nil, wire.EchoNone)
+		s.expect(s.scq, 1, verbs.StatusFlushed)
+	})
+}
+
 func TestTerminateForBadMarker(t *testing.T) {
 	onTCP(t, func(t *testing.T, cfg emul.Config) {
 		cfg.Markers, cfg.CRC = true, emul.CRCOff
