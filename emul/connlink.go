@@ -1,7 +1,9 @@
 package emul
 
 import (
+	"errors"
 	"net"
+	"os"
 	"time"
 
 	"github.com/goiwarp/iwarp/internal/sock"
@@ -31,6 +33,7 @@ type connLink struct {
 	// Under the QP's lock.
 	busy    bool // the writer has the batch
 	inBurst bool
+	readErr error // how the peer hung up while the writer was busy
 	tail    []byte
 	how     closure
 	stop    func() bool
@@ -110,10 +113,7 @@ func (l *connLink) writer() {
 		}
 		q.lock()
 		if l.busy = false; !q.ended {
-			if buf != nil {
-				l.wrote(n, err, nil)
-			}
-			q.transmit()
+			l.settle(buf != nil, n, err)
 		}
 		q.unlock()
 		q.p.naps.stir()
@@ -123,6 +123,38 @@ func (l *connLink) writer() {
 		l.t.part(l.tail, func() { <-l.read })
 	} else {
 		l.t.close(l.how == closeReset)
+	}
+}
+
+// settle accounts for the writer's turn, and starts what follows it.
+func (l *connLink) settle(wrote bool, n int, err error) {
+	if l.readErr != nil && errors.Is(err, os.ErrDeadlineExceeded) {
+		err = nil // hungUp cut it short
+	}
+	if wrote {
+		l.wrote(n, err, nil)
+	}
+	if l.readErr == nil {
+		l.q.transmit()
+	} else if !l.q.ended {
+		l.q.hungUp(l.readErr, l.t.taps)
+	}
+}
+
+// hungUp ends the QP, but lets a write return first: the peer may have had all
+// of it, and then its requests have succeeded.
+func (l *connLink) hungUp(err error) {
+	q := l.q
+	if !l.busy {
+		q.hungUp(err, l.t.taps)
+		return
+	}
+	l.readErr = err
+	_ = l.t.conn.SetWriteDeadline(time.Unix(1, 0)) // a closed conn fails writes anyway
+	for !q.ended {
+		q.unlock()
+		<-l.resumed
+		q.lock()
 	}
 }
 
@@ -174,7 +206,7 @@ func (l *connLink) readOnce(more bool) bool {
 	}
 	// A stalled segment gets its time; the error will come again.
 	if err != nil && !q.ended && q.rx.stalled == nil {
-		q.hungUp(err, l.t.taps)
+		l.hungUp(err)
 	}
 	return n >= idleReadBytes
 }

@@ -75,7 +75,8 @@ func TestLogLevels(t *testing.T) {
 		p = watchedPair(t, cfg)
 		source, err := p.Client.Alloc(8, 0)
 		require.NoError(t, err)
-		require.NoError(t, p.Client.Do(t.Context(), verbs.SendWR{Op: verbs.OpWrite, SGL: []verbs.SGE{source.SGE()}}))
+		_, err = p.Client.QP.PostSend([]verbs.SendWR{{Op: verbs.OpWrite, SGL: []verbs.SGE{source.SGE()}}}) // to no region
+		require.NoError(t, err)
 		<-p.Client.Endpoint.Done()
 		<-p.Server.Endpoint.Done()
 		assert.ElementsMatch(t, []string{fmt.Sprintf("err=%q", p.Client.QP.Err()), fmt.Sprintf("err=%q", p.Server.QP.Err())},

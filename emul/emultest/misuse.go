@@ -53,8 +53,9 @@ const (
 	UnsignaledFull
 	// CQTooSmall is a CQ with less depth than the queues that complete on it.
 	CQTooSmall
-	// SendFirst is a responder that sends first on a connection with no RTR.
-	// Strict mode fails that QP, which on an adapter would hang.
+	// SendFirst is a responder that sends first on a connection with no RTR, to an
+	// initiator that stays silent. An adapter would hang; strict mode fails the QP
+	// after two seconds.
 	SendFirst
 	// NoReceive is a Send that arrived before its receive was posted. Request is
 	// the last receive posted before then, if any.

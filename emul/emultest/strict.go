@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/verbs"
@@ -174,10 +175,7 @@ func (c *checker) onHazard(qp verbs.QP, h emul.Hazard) {
 	case emul.HazardUnsignaledFull:
 		c.unsignaledFull(qp, sq.last)
 	case emul.HazardSendFirst:
-		m := c.found(SendFirst, qp, sq.first, "QP %d accepted a connection with no RTR, so an adapter sends nothing "+
-			"until the initiator has; let the initiator speak first", qp.Num())
-		// No hook may call Fail. It refuses only a QP that has been closed since.
-		go func() { _ = emul.Fail(qp, m) }()
+		sq.held = time.AfterFunc(initiatorPatience, func() { c.failIfHeld(qp, sq) })
 	case emul.HazardNoReceive:
 		var last *request
 		if rq := c.recvs[recvQueueOf(qp)]; rq != nil {
@@ -189,6 +187,30 @@ func (c *checker) onHazard(qp verbs.QP, h emul.Hazard) {
 		}
 		c.found(NoReceive, qp, last, "a message reached QP %d %s; post each receive before the peer may send", qp.Num(), after)
 	}
+}
+
+// initiatorPatience is how long a responder's work may wait for the initiator to
+// speak. Waiting is legal, and an initiator on a busy machine can be slow.
+const initiatorPatience = 2 * time.Second
+
+// failIfHeld ends a wait that would last for ever on an adapter.
+func (c *checker) failIfHeld(qp verbs.QP, sq *sendQueue) {
+	// Both calls refuse only what is not the emulator's.
+	counters, _ := emul.CountersOf(qp)
+	c.mu.Lock()
+	var m *Misuse
+	if sq.release() && counters.Received.FPDUs == 0 {
+		m = c.sendFirst(qp, sq)
+	}
+	c.mu.Unlock()
+	if m != nil {
+		_ = emul.Fail(qp, m)
+	}
+}
+
+func (c *checker) sendFirst(qp verbs.QP, sq *sendQueue) *Misuse {
+	return c.found(SendFirst, qp, sq.first, "QP %d accepted a connection with no RTR, so an adapter sends nothing "+
+		"until the initiator has; let the initiator speak first", qp.Num())
 }
 
 func (c *checker) unsignaledFull(qp verbs.QP, r *request) {

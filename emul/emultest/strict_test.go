@@ -122,6 +122,17 @@ func greetsFirst(t *testing.T, p *emultest.Pair, fixed bool) string {
 	return site
 }
 
+func greetsAndGivesUp(t *testing.T, p *emultest.Pair, fixed bool) string {
+	site := post(t, p.Server.QP, verbs.SendWR{ID: 7})
+	time.Sleep(time.Second)
+	if fixed { // an initiator may be slow
+		require.NoError(t, p.Client.Send(guard(t), nil))
+		time.Sleep(time.Minute)
+		assert.NoError(t, p.Server.QP.Err())
+	}
+	return site
+}
+
 func repostsLate(t *testing.T, p *emultest.Pair, fixed bool) (site string) {
 	repost := func() {
 		must(p.Server.QP.PostRecv([]verbs.RecvWR{{ID: 7}}))
@@ -176,6 +187,7 @@ func TestStrictFindsEachBugAndPassesItsFix(t *testing.T) {
 		"CQ shared":                {sharesCQ(false), "", emultest.CQTooSmall, nil},
 		"CQ and SRQ shared":        {sharesCQ(true), "", emultest.CQTooSmall, nil},
 		"server greets":            {greetsFirst, "siw", emultest.SendFirst, request(verbs.OpSend)},
+		"server greets, gives up":  {greetsAndGivesUp, "siw", emultest.SendFirst, request(verbs.OpSend)},
 		"late receive":             {repostsLate, "", emultest.NoReceive, request(verbs.OpRecv)},
 		"leak":                     {leaks, "", emultest.LeftOpen, nil},
 	} {

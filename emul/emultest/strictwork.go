@@ -3,6 +3,7 @@ package emultest
 import (
 	"hash/maphash"
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/goiwarp/iwarp/emul"
@@ -28,6 +29,16 @@ type sendQueue struct {
 	finished    uint64     // requests that the device is done with
 	unsignaled  int        // in a row
 	first, last *request
+	held        *time.Timer // runs while the first request waits for the initiator
+}
+
+// release ends the wait for the initiator, and reports whether there was one.
+func (sq *sendQueue) release() bool {
+	held := sq.held
+	if sq.held = nil; held != nil {
+		held.Stop()
+	}
+	return held != nil
 }
 
 type recvQueue struct {
@@ -143,6 +154,9 @@ func (c *checker) onRetire(r emul.Retired) verbs.Status {
 		}
 	} else if sq := c.sends[r.QP]; sq != nil {
 		sq.finished = r.Seq + 1
+		if sq.release() && r.Status == verbs.StatusFlushed {
+			c.sendFirst(r.QP, sq) // one side gave up waiting
+		}
 		if r.Status != verbs.StatusOK {
 			sq.unsignaled = 0 // a failure always gives a completion
 			c.settle(r.QP, sq, sq.finished)
