@@ -97,7 +97,7 @@ func goCMCreateQP(c *C.struct_rdma_cm_id, pd *C.struct_ibv_pd, attr *C.struct_ib
 		if recv.cq != nil {
 			c.recv_cq, c.recv_cq_channel = recv.cq.c, recv.channel.c
 		}
-		attr.cap, c.qp, c.pd = init.cap, id.qp.c, d.c
+		*attr, c.qp, c.pd = init, id.qp.c, d.c
 		id.qp.id, id.qp.attr.qp_access_flags = id, remoteAccess
 		id.qp.setState(C.IBV_QPS_INIT)
 		return nil

@@ -68,7 +68,9 @@ func withDevice(call string, c *C.struct_ibv_device, body func(*device) error) C
 }
 
 // mac is a locally administered address, from which the GUID and GID derive.
-func (d *device) mac() [6]byte { return [6]byte{2, 0, 0, 0, byte((d.index + 1) >> 8), byte(d.index + 1)} }
+func (d *device) mac() [6]byte {
+	return [6]byte{2, 0, 0, 0, byte((d.index + 1) >> 8), byte(d.index + 1)}
+}
 
 func (d *device) guid() (guid C.__be64) {
 	m := d.mac()

@@ -19,6 +19,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -59,9 +60,9 @@ func goStart(template *C.struct_verbs_context) C.int {
 }
 
 func open() (err error) {
-	options := &backend.Options{Base: emul.Config{
+	options := &backend.Options{Stderr: reports{}, Base: emul.Config{
 		RefusedWait: refusedWait,
-		Hooks:       []emul.Hooks{{Notified: notified, Event: asyncEvent}},
+		Hooks:       []emul.Hooks{{Notified: notified, Event: asyncEvent, Retire: retired}},
 	}}
 	flags := pflag.NewFlagSet("libiwarp", pflag.ContinueOnError)
 	options.AddFlags(flags)
@@ -79,6 +80,17 @@ func open() (err error) {
 	return listDevices()
 }
 
+// reports is stderr, less the places that strict mode names: it can see only
+// this library's, and not the C program's.
+type reports struct{}
+
+var site = regexp.MustCompile(`, posted at \S+:\d+| \(created at \S+:\d+\)`)
+
+func (reports) Write(line []byte) (int, error) {
+	_, err := os.Stderr.Write(site.ReplaceAll(line, nil))
+	return len(line), err
+}
+
 // claim reports whether no other process is recording to path, and keeps it so:
 // the variable is inherited, and two writers would ruin the file.
 func claim(path string) bool {
@@ -87,27 +99,4 @@ func claim(path string) bool {
 		return true // opening the capture says what is wrong
 	}
 	return !errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK)
-}
-
-// goExit sends what is queued and ends the capture. It fails if strict mode had
-// something to report, or if the capture is incomplete.
-//
-//export goExit
-func goExit() C.int {
-	mu.Lock()
-	defer mu.Unlock()
-	for _, qp := range queuePairs {
-		qp.explain()
-	}
-	exiting.Store(true)
-	for _, dev := range devices {
-		if dev.pd != nil {
-			_ = dev.pd.pd.Close() // if it is busy, the program's leak is reported
-		}
-	}
-	if err := provider.Close(); err != nil {
-		say("%v", err)
-		return C.EIO
-	}
-	return 0
 }

@@ -142,9 +142,15 @@ func goPostSend(c *C.struct_ibv_qp, head **C.struct_ibv_send_wr) C.int {
 	qp, err := find[queuePair](c)
 	if err == nil {
 		next := func(c *C.struct_ibv_send_wr) *C.struct_ibv_send_wr { return c.next }
-		err = post(&qp.sends, head, next, qp.fillSend, qp.qp.PostSend)
+		err = post(&qp.sends, head, next, qp.fillSend, qp.postSend)
 	}
 	return result("ibv_post_send", err)
+}
+
+func (qp *queuePair) postSend(wrs []verbs.SendWR) (int, error) {
+	n, err := qp.qp.PostSend(wrs)
+	unfinished.Add(int64(n))
+	return n, err
 }
 
 // fillSend translates one request. cgo calls the union of imm_data and

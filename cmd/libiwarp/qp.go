@@ -149,12 +149,25 @@ func goCreateQP(c *C.struct_ibv_pd, init *C.struct_ibv_qp_init_attr, out **C.str
 	})
 }
 
+// knownAttrs is the bits of enum ibv_qp_attr_mask.
+const knownAttrs = C.IBV_QP_DEST_QPN<<1 - 1 | C.IBV_QP_RATE_LIMIT
+
 //export goModifyQP
 func goModifyQP(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int) C.int {
 	return with("ibv_modify_qp", c, func(qp *queuePair) error {
-		switch {
+		switch limits := &qp.context.device.attr.Limits; {
 		case attr == nil:
 			return errNull
+		case mask&^knownAttrs != 0:
+			return check.Invalid("the mask %#x", mask)
+		case mask&(C.IBV_QP_ALT_PATH|C.IBV_QP_PATH_MIG_STATE|C.IBV_QP_RATE_LIMIT) != 0:
+			return unsupported("an alternate path or a rate limit")
+		case mask&C.IBV_QP_PKEY_INDEX != 0 && attr.pkey_index != 0:
+			return check.Invalid("pkey_index is %d, but the table has one entry", attr.pkey_index)
+		case mask&C.IBV_QP_MAX_QP_RD_ATOMIC != 0 && int(attr.max_rd_atomic) > limits.MaxORD:
+			return check.Invalid("max_rd_atomic is %d, but the limit is %d", attr.max_rd_atomic, limits.MaxORD)
+		case mask&C.IBV_QP_MAX_DEST_RD_ATOMIC != 0 && int(attr.max_dest_rd_atomic) > limits.MaxIRD:
+			return check.Invalid("max_dest_rd_atomic is %d, but the limit is %d", attr.max_dest_rd_atomic, limits.MaxIRD)
 		case mask&(C.IBV_QP_AV|C.IBV_QP_DEST_QPN) != 0 && qp.id == nil:
 			return unsupported("connecting a QP without rdma_cm, which iWARP needs (-R in perftest),")
 		case mask&C.IBV_QP_CAP != 0:
@@ -167,12 +180,32 @@ func goModifyQP(c *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int) C.in
 				return err
 			}
 		}
-		// iWARP has no use for the other attributes.
-		if mask&C.IBV_QP_ACCESS_FLAGS != 0 {
-			qp.attr.qp_access_flags = attr.qp_access_flags
-		}
+		qp.remember(attr, mask)
 		return nil
 	})
+}
+
+// remember keeps for ibv_query_qp the attributes that iWARP has no use for.
+func (qp *queuePair) remember(attr *C.struct_ibv_qp_attr, mask C.int) {
+	kept := &qp.attr
+	keep(mask&C.IBV_QP_ACCESS_FLAGS, &kept.qp_access_flags, attr.qp_access_flags)
+	keep(mask&C.IBV_QP_AV, &kept.ah_attr, attr.ah_attr)
+	keep(mask&C.IBV_QP_PATH_MTU, &kept.path_mtu, attr.path_mtu)
+	keep(mask&C.IBV_QP_TIMEOUT, &kept.timeout, attr.timeout)
+	keep(mask&C.IBV_QP_RETRY_CNT, &kept.retry_cnt, attr.retry_cnt)
+	keep(mask&C.IBV_QP_RNR_RETRY, &kept.rnr_retry, attr.rnr_retry)
+	keep(mask&C.IBV_QP_MIN_RNR_TIMER, &kept.min_rnr_timer, attr.min_rnr_timer)
+	keep(mask&C.IBV_QP_RQ_PSN, &kept.rq_psn, attr.rq_psn)
+	keep(mask&C.IBV_QP_SQ_PSN, &kept.sq_psn, attr.sq_psn)
+	keep(mask&C.IBV_QP_DEST_QPN, &kept.dest_qp_num, attr.dest_qp_num)
+	keep(mask&C.IBV_QP_MAX_QP_RD_ATOMIC, &kept.max_rd_atomic, attr.max_rd_atomic)
+	keep(mask&C.IBV_QP_MAX_DEST_RD_ATOMIC, &kept.max_dest_rd_atomic, attr.max_dest_rd_atomic)
+}
+
+func keep[T any](given C.int, field *T, value T) {
+	if given != 0 {
+		*field = value
+	}
 }
 
 func (qp *queuePair) move(to C.enum_ibv_qp_state) error {

@@ -58,12 +58,33 @@ func testStock(t *testing.T, iwarp string, emulated runner) {
 		cPrograms()[0].check(t, "::1", emulated, emulated)
 	})
 	// Not ib_send_bw -e, whose sender sleeps for a credit that raises no event.
-	for _, line := range []string{"ib_send_lat -e", "ib_read_bw -e", "ib_send_bw --use-srq -q 2", "ib_atomic_lat", "ib_write_bw -l 8 -b"} {
+	for _, line := range []string{"ib_send_lat -e", "ib_read_bw -e", "ib_atomic_lat", "ib_write_bw -l 8 -b"} {
 		t.Run(line, func(t *testing.T) {
 			line += " -R -F -p PORT -n 96"
 			cProgram{server: line, client: line + " ADDR", prints: `(?m)^ \d+ +\d+ +\d`}.check(t, loopback, emulated, emulated)
 		})
 	}
+	// These programs send before their peer has posted a receive.
+	patient := emulated.with("--recv-wait", "1m")
+	t.Run("ib_send_bw --use-srq", func(t *testing.T) {
+		const line = "ib_send_bw --use-srq -q 2 -R -F -p PORT -n 96"
+		cProgram{server: line, client: line + " ADDR", prints: `(?m)^ 65536 +192 +\d`}.check(t, loopback, patient, patient)
+	})
+	for _, verb := range []string{"write", "read", "send"} {
+		t.Run("fio/"+verb, func(t *testing.T) {
+			const line = "fio --name=test --ioengine=rdma --port=PORT --bs=64k --size=4m --iodepth=4"
+			cProgram{
+				server: line + " --rw=read", client: line + " --rw=write --hostname=ADDR --verb=" + verb,
+				prints: `(?s)err= 0.*io=4096KiB`,
+			}.check(t, loopback, patient, patient)
+		})
+	}
+	t.Run("qperf", func(t *testing.T) {
+		cProgram{
+			server: "qperf -lp PORT", client: "qperf -lp PORT -cm1 -t 1 ADDR rc_lat rc_bi_bw rc_rdma_write_bw ver_rc_fetch_add quit",
+			prints: `(?s)latency += .*bw += .*bw += .*msg_rate += `,
+		}.check(t, loopback, patient, patient)
+	})
 	for _, p := range []cProgram{fiPingpong("msg"), fiPingpong("rdm")} {
 		t.Run(p.name, func(t *testing.T) {
 			p.check(t, loopback, emulated.with("--loopback-only"), emulated.with("--loopback-only"))
@@ -81,22 +102,25 @@ func testCases(t *testing.T, emulated runner) {
 	names := strings.Fields(start(t, program).succeeds())
 	require.Contains(t, names, "life_cycle")
 
-	flags := map[string][]string{"late_receive": {"--recv-wait", "1m"}}
+	flags := map[string][]string{"late_receive": {"--recv-wait", "1m"}, "exit_gives_up_on_a_deaf_peer": {"--recv-wait", "1m"}}
 	// The cases that are not listed must print nothing.
 	says := map[string]string{
-		"chains":            `^iwarp: ibv_post_send: .*100 SGEs.*\n$`,
-		"no_receive":        `(?m)^iwarp: the connection with 127\.0\.0\.1:\d+ failed: .*no receive posted`,
-		"bad_remote_key":    `^(iwarp: the connection with \S+ failed: .*\n){2}$`,
-		"bad_local_address": `(?m)^iwarp: the connection with \S+ failed: `,
-		"overrun":           `^iwarp: ibv_poll_cq: .*overrun.*\n$`,
-		"shared_receives":   `^iwarp: ibv_destroy_srq: .*in use.*\n$`,
-		"windows":           `^iwarp: ibv_dereg_mr: .*in use.*\n$`,
-		"misuse":            `(?m)^iwarp: ibv_reg_mr: .*not all writable`,
-		"unsupported":       `(?m)^iwarp: ibv_create_ah is not supported$`,
-		"life_cycle":        `^iwarp: rdma_connect: .*IRD is 200.*\n$`,
-		"nobody_listens":    `^iwarp: no connection with \S+: .*refused.*\n$`,
-		"own_qps":           `(?m)^iwarp: ibv_modify_qp: connecting a QP without rdma_cm`,
-		"fork_after_use":    `^iwarp: ibv_poll_cq: .*before a fork\n$`,
+		"chains":                       `^iwarp: ibv_post_send: .*100 SGEs.*\n$`,
+		"no_receive":                   `(?m)^iwarp: the connection with 127\.0\.0\.1:\d+ failed: .*no receive posted`,
+		"bad_remote_key":               `^(iwarp: the connection with \S+ failed: .*\n){2}$`,
+		"bad_local_address":            `(?m)^iwarp: the connection with \S+ failed: `,
+		"overrun":                      `^iwarp: ibv_poll_cq: .*overrun.*\n$`,
+		"shared_receives":              `^iwarp: ibv_destroy_srq: .*in use.*\n$`,
+		"windows":                      `^iwarp: ibv_dereg_mr: .*in use.*\n$`,
+		"misuse":                       `(?m)^iwarp: ibv_reg_mr: .*not all writable`,
+		"unsupported":                  `(?m)^iwarp: ibv_create_ah is not supported$`,
+		"life_cycle":                   `^iwarp: rdma_connect: .*IRD is 200.*\n$`,
+		"nobody_listens":               `^iwarp: no connection with \S+: .*refused.*\n$`,
+		"own_qps":                      `(?m)^iwarp: ibv_modify_qp: connecting a QP without rdma_cm`,
+		"qp_attributes":                `^iwarp: ibv_modify_qp: .*mask.*\niwarp: ibv_modify_qp: an alternate path.*\n$`,
+		"no_sigpipe":                   `^(iwarp: .*connection lost.*\n)*$`,
+		"exit_gives_up_on_a_deaf_peer": `^iwarp: exiting with 1 send request\(s\) unfinished.*\n$`,
+		"fork_after_use":               `^iwarp: ibv_poll_cq: .*before a fork\n$`,
 	}
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
@@ -115,6 +139,11 @@ func testCases(t *testing.T, emulated runner) {
 			}
 		})
 	}
+	t.Run("strict", func(t *testing.T) {
+		out, status := ending(t, start(t, emulated("--strict", program, "buffer_changed", loopback)...))
+		assert.Equal(t, 1, status.ExitStatus())
+		assert.Regexp(t, `^strict: .*changed.*\(Write, ID 0\)\niwarp: strict mode made 1 report`, out)
+	})
 	t.Run("ipv6", func(t *testing.T) {
 		needIPv6(t)
 		start(t, emulated(program, "life_cycle", "::1")...).succeeds()

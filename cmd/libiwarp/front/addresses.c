@@ -32,6 +32,11 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service, const struct 
 		return fail(EINVAL);
 	if (!hints)
 		hints = &none;
+	if (hints->ai_flags & ~(RAI_PASSIVE | RAI_NUMERICHOST | RAI_NOROUTE | RAI_FAMILY))
+		return EAI_BADFLAGS;
+	if ((hints->ai_qp_type == IBV_QPT_UD && hints->ai_port_space == RDMA_PS_TCP) ||
+	    (hints->ai_qp_type == IBV_QPT_RC && hints->ai_port_space == RDMA_PS_UDP))
+		return EAI_SOCKTYPE; // which the manual calls EAI_QPTYPE
 	int passive = hints->ai_flags & RAI_PASSIVE;
 	if (node || service) {
 		struct addrinfo want = {
@@ -53,7 +58,8 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service, const struct 
 		info->ai_qp_type = hints->ai_qp_type ? hints->ai_qp_type : datagram ? IBV_QPT_UD : IBV_QPT_RC;
 		info->ai_port_space = hints->ai_port_space ? hints->ai_port_space : datagram ? RDMA_PS_UDP : RDMA_PS_TCP;
 		put(&info->ai_src_addr, &info->ai_src_len, &a->src, hints->ai_src_addr, hints->ai_src_len);
-		put(&info->ai_dst_addr, &info->ai_dst_len, &a->dst, hints->ai_dst_addr, hints->ai_dst_len);
+		if (!passive)
+			put(&info->ai_dst_addr, &info->ai_dst_len, &a->dst, hints->ai_dst_addr, hints->ai_dst_len);
 		if (found && passive)
 			put(&info->ai_src_addr, &info->ai_src_len, &a->src, found->ai_addr, found->ai_addrlen);
 		else if (found)

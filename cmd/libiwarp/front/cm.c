@@ -183,6 +183,13 @@ EXPORT int rdma_establish(struct rdma_cm_id *id)
 	return SYSCALL(goEstablish, id);
 }
 
+// Data cannot overtake the setup on iWARP, so there is nothing to hurry.
+EXPORT int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
+{
+	(void)id, (void)event;
+	return 0;
+}
+
 EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *param)
 {
 	return CALL(goAccept, id, param) ? -1 : complete(id);

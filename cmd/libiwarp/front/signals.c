@@ -42,8 +42,26 @@ static int is_fault(int sig)
 	       sig == SIGABRT;
 }
 
+// The engine's writes to a peer that has gone are no business of the program's.
+static int is_our_pipe(int sig, const siginfo_t *info)
+{
+	return sig == SIGPIPE && held && info->si_code == SI_USER && info->si_pid == getpid();
+}
+
+// default_pipe stands in for the default action of SIGPIPE.
+static void default_pipe(int sig, siginfo_t *info, void *context)
+{
+	(void)context;
+	if (is_our_pipe(sig, info))
+		return;
+	real_sigaction(sig, &(struct sigaction){ .sa_handler = SIG_DFL }, NULL);
+	raise(sig);
+}
+
 static void relay(int sig, siginfo_t *info, void *context)
 {
+	if (is_our_pipe(sig, info))
+		return;
 	if (!held || is_fault(sig)) {
 		handlers[sig].run(sig, info, context);
 		return;
@@ -98,12 +116,17 @@ EXPORT int sigaction(int sig, const struct sigaction *action, struct sigaction *
 		relayed.sa_sigaction = relay;
 		relayed.sa_flags |= RELAY_FLAGS;
 		action = &relayed;
+	} else if (action && action->sa_handler == SIG_DFL && sig == SIGPIPE) {
+		relayed = (struct sigaction){ .sa_sigaction = default_pipe, .sa_flags = RELAY_FLAGS };
+		action = &relayed;
 	}
 	if (real_sigaction(sig, action, old))
 		return -1;
 	if (old && old->sa_sigaction == relay) {
 		old->sa_sigaction = before.run;
 		old->sa_flags &= before.flags | ~RELAY_FLAGS;
+	} else if (old && old->sa_sigaction == default_pipe) {
+		*old = (struct sigaction){ .sa_handler = SIG_DFL };
 	}
 	return 0;
 }

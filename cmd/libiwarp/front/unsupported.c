@@ -42,7 +42,6 @@ GIVES_MINUS_1(rdma_get_remote_ece)
 GIVES_MINUS_1(rdma_join_multicast)
 GIVES_MINUS_1(rdma_join_multicast_ex)
 GIVES_MINUS_1(rdma_leave_multicast)
-GIVES_MINUS_1(rdma_notify)
 GIVES_MINUS_1(rdma_reject_ece)
 GIVES_MINUS_1(rdma_set_local_ece)
 

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <dirent.h>
+#include <netdb.h>
 #include <pthread.h>
 
 #include "pair.h"
@@ -134,6 +135,32 @@ CASE(own_qps)
 	OK(rdma_establish(a.id));
 	expect(b.events, RDMA_CM_EVENT_ESTABLISHED);
 	ping(&a, &b);
+}
+
+CASE(addresses)
+{
+	struct sockaddr *far = address(htons(7));
+	struct rdma_addrinfo *info, hints = { .ai_flags = RAI_PASSIVE, .ai_dst_addr = far, .ai_dst_len = sizeof(*far) };
+
+	OK(rdma_getaddrinfo(host, "7", &hints, &info));
+	CHECK(same_address(info->ai_src_addr, far) && !info->ai_dst_len);
+	CHECK(info->ai_qp_type == IBV_QPT_RC && info->ai_port_space == RDMA_PS_TCP && !info->ai_next);
+	rdma_freeaddrinfo(info);
+	OK(rdma_getaddrinfo(host, "7", NULL, &info));
+	CHECK(same_address(info->ai_dst_addr, far) && info->ai_family == far->sa_family);
+
+	// The CQs that librdmacm makes come back in the attributes.
+	struct ibv_qp_init_attr attr = { .cap = { 4, 4, 1, 1, 0 } };
+	OK(rdma_create_ep(&a.id, info, NULL, &attr));
+	CHECK(attr.send_cq && attr.send_cq == a.id->send_cq && attr.recv_cq == a.id->recv_cq);
+	OK(rdma_notify(a.id, IBV_EVENT_COMM_EST));
+	rdma_destroy_ep(a.id);
+
+	FAILS(rdma_getaddrinfo(NULL, NULL, NULL, &info), -1, EINVAL);
+	CHECK(rdma_getaddrinfo("no-number", "7", &(struct rdma_addrinfo){ .ai_flags = RAI_NUMERICHOST }, &info) == EAI_NONAME);
+	CHECK(rdma_getaddrinfo(host, "7", &(struct rdma_addrinfo){ .ai_flags = 1 << 20 }, &info) == EAI_BADFLAGS);
+	hints = (struct rdma_addrinfo){ .ai_qp_type = IBV_QPT_UD, .ai_port_space = RDMA_PS_TCP };
+	CHECK(rdma_getaddrinfo(host, "7", &hints, &info) == EAI_SOCKTYPE);
 }
 
 CASE(migration)

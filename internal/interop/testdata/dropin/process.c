@@ -259,6 +259,103 @@ CASE(exit_from_a_handler)
 	send_and_exit(1);
 }
 
+// It is far more than a socket holds.
+CASE(large_send_leaves_before_exit)
+{
+	enum { SIZE = 64 << 20 };
+	struct rdma_cm_id *l = listener();
+	__be16 port = rdma_get_src_port(l);
+	char *data = calloc(1, SIZE);
+	pid_t child = fork();
+
+	if (!child) {
+		dial(&a, port);
+		expect(a.events, RDMA_CM_EVENT_ESTABLISHED);
+		data[SIZE - 1] = 1;
+		CHECK(a.mr = ibv_reg_mr(a.id->pd, data, SIZE, 0));
+		OK(rdma_post_send(a.id, NULL, data, SIZE, a.mr, 0));
+		exit(0);
+	}
+	OK(rdma_ack_cm_event(take_request(&b, l)));
+	equip(&b);
+	OK(rdma_post_recv(b.id, NULL, data, SIZE, rdma_reg_msgs(b.id, data, SIZE)));
+	OK(rdma_accept(b.id, NULL));
+	reap(child, 0);
+	CHECK(success(&b, IBV_WC_RECV).byte_len == SIZE && data[SIZE - 1] == 1);
+}
+
+// It needs --recv-wait, with which the peer stops reading.
+CASE(exit_gives_up_on_a_deaf_peer)
+{
+	enum { SIZE = 64 << 20 };
+	char *data = calloc(1, SIZE);
+
+	pair(&a, &b);
+	OK(rdma_post_send(a.id, NULL, data, SIZE, rdma_reg_msgs(a.id, data, SIZE), 0));
+}
+
+static void dies_of(int sig, void (*cause)(void))
+{
+	int status;
+	pid_t child = fork();
+
+	if (!child) {
+		OK(setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 }));
+		pair(&a, &b);
+		cause();
+		_exit(0);
+	}
+	CHECK(waitpid(child, &status, 0) == child && WIFSIGNALED(status) && WTERMSIG(status) == sig);
+}
+
+static void write_to_nowhere(void)
+{
+	static int *volatile nowhere;
+
+	*nowhere = 1;
+}
+
+static void write_to_nobody(void)
+{
+	int ends[2];
+
+	CHECK(!pipe(ends) && !close(ends[0]) && write(ends[1], "", 1) < 0);
+}
+
+CASE(fatal_signals)
+{
+	dies_of(SIGSEGV, write_to_nowhere);
+	dies_of(SIGABRT, abort);
+	dies_of(SIGPIPE, write_to_nobody);
+}
+
+// A peer closes and then resets, so that writing the Reply raises SIGPIPE.
+static void accept_too_late(void)
+{
+	static const char request[20] = "MPA ID Req Frame\0\1";
+	struct rdma_cm_id *l = listener();
+	int peer = socket(AF_INET, SOCK_STREAM, 0);
+
+	OK(connect(peer, rdma_get_local_addr(l), sizeof(struct sockaddr_in)));
+	CHECK(write(peer, request, sizeof(request)) == sizeof(request));
+	OK(rdma_ack_cm_event(take_request(&b, l)));
+	equip(&b);
+	OK(shutdown(peer, SHUT_WR));
+	OK(setsockopt(peer, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger)));
+	OK(close(peer));
+	if (!rdma_accept(b.id, NULL)) { // loopback has put off the reset
+		expect(b.events, RDMA_CM_EVENT_ESTABLISHED);
+		expect(b.events, RDMA_CM_EVENT_DISCONNECTED);
+	}
+}
+
+CASE(no_sigpipe)
+{
+	accept_too_late();
+	signal(SIGPIPE, leave_now);
+	accept_too_late();
+}
+
 CASE(fork_after_use)
 {
 	struct ibv_device **list = ibv_get_device_list(NULL);

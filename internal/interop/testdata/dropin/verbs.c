@@ -239,6 +239,33 @@ CASE(overrun)
 	CHECK(ibv_poll_cq(cq, 1, &(struct ibv_wc){ 0 }) < 0);
 }
 
+CASE(qp_attributes)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR, .timeout = 14, .retry_cnt = 5, .max_rd_atomic = 255 };
+	struct ibv_qp_init_attr init;
+
+	pair(&a, &b);
+	OK(ibv_modify_qp(a.qp, &attr, IBV_QP_TIMEOUT));
+	// A call that fails changes nothing.
+	CHECK(ibv_modify_qp(a.qp, &attr, IBV_QP_STATE | IBV_QP_RETRY_CNT | 1 << 30) == EINVAL);
+	CHECK(ibv_modify_qp(a.qp, &attr, IBV_QP_STATE | IBV_QP_RETRY_CNT | IBV_QP_MAX_QP_RD_ATOMIC) == EINVAL);
+	CHECK(ibv_modify_qp(a.qp, &attr, IBV_QP_STATE | IBV_QP_RETRY_CNT | IBV_QP_ALT_PATH) == EOPNOTSUPP);
+	OK(ibv_query_qp(a.qp, &attr, IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT, &init));
+	CHECK(attr.qp_state == IBV_QPS_RTS && attr.timeout == 14 && attr.retry_cnt == 0);
+	ping(&a, &b);
+}
+
+// Software forgives this, and --strict does not.
+CASE(buffer_changed)
+{
+	pair(&a, &b);
+	post(&a, remote(IBV_WR_RDMA_WRITE, &b, 0), 0, 8);
+	a.words[0]++;
+	success(&a, IBV_WC_RDMA_WRITE);
+	tear_down(&a);
+	tear_down(&b);
+}
+
 CASE(chosen_addresses)
 {
 	pair(&a, &b);
