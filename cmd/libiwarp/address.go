@@ -99,21 +99,10 @@ func (id *cmID) route(source, remote netip.Addr) (netip.Addr, error) {
 	return ep.LocalAddr().Addr(), id.setDevice(ep.Device())
 }
 
-// bind holds an address with a socket of its own, because the emulator takes one
-// only to listen or connect, and the program must learn now if it is to be had.
-func (id *cmID) bind(source netip.AddrPort) error {
-	addr := source.Addr()
-	family, sa := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: addr.As16(), Port: int(source.Port()), ZoneId: scope(addr)})
-	if addr.Is4() {
-		family, sa = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.As4(), Port: int(source.Port())}
-	}
-	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	id.reserved = fd
-	if err = claimPort(fd, sa, id.reuse); err == nil {
-		sa, err = unix.Getsockname(fd)
+func (id *cmID) bind(source netip.AddrPort) (err error) {
+	addr, port := source.Addr(), source.Port()
+	if id.inherited = inherit(source); id.inherited == nil {
+		port, err = id.reserve(source)
 	}
 	if err == nil && !addr.IsUnspecified() {
 		_, err = id.route(addr, addr)
@@ -122,15 +111,32 @@ func (id *cmID) bind(source netip.AddrPort) error {
 		id.unreserve()
 		return err
 	}
+	id.source, id.chosePort, id.phase = netip.AddrPortFrom(addr, port), source.Port() != 0, bound
+	id.setAddrs(id.source, netip.AddrPort{})
+	return nil
+}
+
+// reserve holds an address with a socket of its own, because the emulator takes one
+// only to listen or connect, and the program must learn now if it is to be had.
+func (id *cmID) reserve(source netip.AddrPort) (port uint16, err error) {
+	addr := source.Addr()
+	family, sa := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: addr.As16(), Port: int(source.Port()), ZoneId: scope(addr)})
+	if addr.Is4() {
+		family, sa = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.As4(), Port: int(source.Port())}
+	}
+	if id.reserved, err = unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err != nil {
+		return 0, err
+	}
+	if err = claimPort(id.reserved, sa, id.reuse); err == nil {
+		sa, err = unix.Getsockname(id.reserved)
+	}
 	switch sa := sa.(type) {
 	case *unix.SockaddrInet4:
-		id.source = netip.AddrPortFrom(addr, uint16(sa.Port))
+		port = uint16(sa.Port)
 	case *unix.SockaddrInet6:
-		id.source = netip.AddrPortFrom(addr, uint16(sa.Port))
+		port = uint16(sa.Port)
 	}
-	id.setAddrs(id.source, netip.AddrPort{})
-	id.phase = bound
-	return nil
+	return port, err
 }
 
 // claimPort binds so that connections that have ended do not stand in the way,
@@ -156,6 +162,10 @@ func (id *cmID) unreserve() {
 	if id.reserved >= 0 {
 		_ = unix.Close(id.reserved) // it holds no data
 		id.reserved = -1
+	}
+	if id.inherited != nil {
+		_ = id.inherited.Close() // nothing keeps a listener busy
+		id.inherited = nil
 	}
 }
 

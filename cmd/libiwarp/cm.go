@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"net/netip"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -58,11 +59,14 @@ type cmID struct {
 	local, remote netip.AddrPort
 	source        netip.AddrPort // what the program bound it to
 	reserved      int            // the socket that holds source, or -1
+	inherited     *vacated       // what holds it in place of that socket
+	chosePort     bool           // the program did not leave the port to the system
 	tos           uint8
 	reuse, afOnly bool
 
 	listener verbs.Listener
 	backlog  chan struct{} // has a token for each request that the program has yet to take
+	taking   sync.Mutex    // held while a request is awaited from listener
 	request  verbs.PassiveEndpoint
 	stop     func() // ends the goroutine that listens or connects
 	heardEnd bool   // the program has taken DISCONNECTED
@@ -188,6 +192,7 @@ func goDestroyID(c *C.struct_rdma_cm_id) C.int {
 // connected.
 func (id *cmID) close() error {
 	id.stop()
+	id.stop = func() {} // a close that fails is repeated
 	id.unreserve()
 	id.setChannel(nil, false)
 	if qp := id.qp; qp != nil {
@@ -199,7 +204,7 @@ func (id *cmID) close() error {
 	}
 	switch {
 	case id.listener != nil:
-		return id.listener.Close()
+		return id.vacate()
 	case id.request != nil:
 		return id.request.Close()
 	}

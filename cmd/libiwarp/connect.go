@@ -33,13 +33,21 @@ func goListen(c *C.struct_rdma_cm_id, backlog C.int) C.int {
 		if backlog <= 0 || backlog > maxBacklog {
 			backlog = maxBacklog
 		}
-		id.unreserve()
-		id.listener, err = provider.Listen(id.source.String(), verbs.ListenConfig{Backlog: maxBacklog, TOS: id.tos})
-		if err != nil {
-			return err
+		if v := id.inherited; v != nil && v.tos == id.tos {
+			id.listener, id.inherited = v.Listener, nil
+		} else {
+			id.unreserve()
+			id.listener, err = provider.Listen(id.source.String(), verbs.ListenConfig{Backlog: maxBacklog, TOS: id.tos})
+			if err != nil {
+				return err
+			}
 		}
-		ctx, stop := context.WithCancel(context.Background())
-		id.phase, id.stop, id.backlog = listening, stop, make(chan struct{}, backlog)
+		ctx, cancel := context.WithCancel(context.Background())
+		id.phase, id.backlog = listening, make(chan struct{}, backlog)
+		id.stop = func() {
+			cancel()
+			id.taking.Lock() // for good: later requests are for the listener's next id
+		}
 		go id.listen(ctx)
 		return nil
 	})
@@ -54,7 +62,11 @@ func (id *cmID) listen(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		if !id.taking.TryLock() {
+			return
+		}
 		ep, err := id.listener.Next(ctx)
+		id.taking.Unlock()
 		if err != nil {
 			if ctx.Err() == nil && !exiting.Load() {
 				say("no longer listening on %v: %v", id.source, err)

@@ -58,6 +58,9 @@ func goExit() C.int {
 		qp.explain()
 	}
 	exiting.Store(true)
+	for addr := range vacateds {
+		evict(addr)
+	}
 	for _, dev := range devices {
 		if dev.pd != nil {
 			_ = dev.pd.pd.Close() // if it is busy, the program's leak is reported

@@ -77,6 +77,11 @@ func open() (err error) {
 	if provider, err = options.Open(); err != nil {
 		return err
 	}
+	if text, ok := options.Settings()["refused-wait"]; ok {
+		if vacancy, err = time.ParseDuration(text); err != nil {
+			return err
+		}
+	}
 	return listDevices()
 }
 

@@ -28,7 +28,7 @@ func TestCPrograms(t *testing.T) {
 	t.Run("devices", func(t *testing.T) { testDeviceTools(t, emulated) })
 	t.Run("process", func(t *testing.T) { testProcess(t, emulated) })
 	t.Run("options", func(t *testing.T) { testExecOptions(t, iwarp, emulated) })
-	t.Run("stock", func(t *testing.T) { testStock(t, iwarp, emulated) })
+	t.Run("stock", func(t *testing.T) { testStock(t, iwarp, emulated.with(unhurried...)) })
 }
 
 func needIPv6(t *testing.T) {
@@ -102,7 +102,11 @@ func testCases(t *testing.T, emulated runner) {
 	names := strings.Fields(start(t, program).succeeds())
 	require.Contains(t, names, "life_cycle")
 
-	flags := map[string][]string{"late_receive": {"--recv-wait", "1m"}, "exit_gives_up_on_a_deaf_peer": {"--recv-wait", "1m"}}
+	flags := map[string][]string{
+		"late_receive":                 {"--recv-wait", "1m"},
+		"exit_gives_up_on_a_deaf_peer": {"--recv-wait", "1m"},
+		"listening_again":              {"--refused-wait", "1m"},
+	}
 	// The cases that are not listed must print nothing.
 	says := map[string]string{
 		"chains":                       `^iwarp: ibv_post_send: .*100 SGEs.*\n$`,
@@ -116,6 +120,7 @@ func testCases(t *testing.T, emulated runner) {
 		"unsupported":                  `(?m)^iwarp: ibv_create_ah is not supported$`,
 		"life_cycle":                   `^iwarp: rdma_connect: .*IRD is 200.*\n$`,
 		"nobody_listens":               `^iwarp: no connection with \S+: .*refused.*\n$`,
+		"not_listening_again":          `^(iwarp: no connection with .*\n)?$`, // rejected, or too late even for that
 		"own_qps":                      `(?m)^iwarp: ibv_modify_qp: connecting a QP without rdma_cm`,
 		"qp_attributes":                `^iwarp: ibv_modify_qp: .*mask.*\niwarp: ibv_modify_qp: an alternate path.*\n$`,
 		"no_sigpipe":                   `^(iwarp: .*connection lost.*\n)*$`,

@@ -61,6 +61,9 @@ func (r runner) with(flags ...string) runner {
 	return func(line ...string) []string { return r(slices.Concat(flags, line)...) }
 }
 
+// unhurried leaves perftest's server time to listen again, however busy the machine.
+var unhurried = []string{"--refused-wait", "1m"}
+
 // underExec runs a C program on the emulator. The lab and CI build the library
 // beforehand, beside the command.
 func underExec(t *testing.T, iwarp string) runner {
@@ -94,7 +97,7 @@ func (p cProgram) check(t *testing.T, addr string, server, client runner) {
 // Each program runs under "iwarp exec" against itself on the device.
 func TestDropin(t *testing.T) {
 	addr := iwarpAddr(t)
-	emulated := underExec(t, iwarpBinary(t))
+	emulated := underExec(t, iwarpBinary(t)).with(unhurried...)
 	for i, p := range append(cPrograms(), fiPingpong("msg")) {
 		// perftest takes seconds to start, so the short run has one role of each test.
 		slow := testing.Short() && (strings.HasPrefix(p.name, "ib_") || strings.HasPrefix(p.name, "fi_"))

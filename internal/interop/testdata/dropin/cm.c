@@ -95,6 +95,46 @@ CASE(nobody_listens)
 	CHECK(ev->status == -ECONNREFUSED && !ev->param.conn.private_data);
 }
 
+static struct rdma_cm_id *listen_at(struct sockaddr *addr)
+{
+	struct rdma_cm_id *id;
+
+	OK(rdma_create_id(rdma_create_event_channel(), &id, NULL, RDMA_PS_TCP));
+	OK(rdma_bind_addr(id, addr));
+	OK(rdma_listen(id, 1));
+	return id;
+}
+
+// vacated gives a port that the program chose, listened on, and has left.
+static __be16 vacated(void)
+{
+	struct rdma_cm_id *l = listener();
+	__be16 port = rdma_get_src_port(l);
+
+	OK(rdma_destroy_id(l));
+	OK(rdma_destroy_id(listen_at(address(port))));
+	return port;
+}
+
+// A client that never retries comes between two listeners, as with perftest. It
+// needs a long --refused-wait.
+CASE(listening_again)
+{
+	static const char request[20] = "MPA ID Req Frame\0\1";
+	struct sockaddr *addr = address(vacated());
+	int peer = socket(AF_INET, SOCK_STREAM, 0);
+
+	OK(connect(peer, addr, sizeof(struct sockaddr_in)));
+	CHECK(write(peer, request, sizeof(request)) == sizeof(request));
+	take_request(&b, listen_at(addr));
+}
+
+CASE(not_listening_again)
+{
+	dial(&a, vacated());
+	CHECK(event(a.events, RDMA_CM_EVENT_REJECTED)->param.conn.private_data == NULL);
+}
+
 CASE(abandoned_connect)
 {
 	struct rdma_cm_id *l = listener();
