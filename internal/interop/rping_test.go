@@ -27,14 +27,19 @@ func rping(t *testing.T, addr string, server, client []string, size int) {
 	flags := []string{"-a", addr, "-p", port, "-S", strconv.Itoa(size), "-C", strconv.Itoa(rounds), "-v", "-V"}
 	listener := start(t, append(append(server, "-s"), flags...)...).listening(port)
 	clientOut := start(t, append(append(client, "-c"), flags...)...).succeeds()
-	for _, out := range []string{clientOut, listener.succeeds()} {
+	serverOut, err := listener.wait()
+	// Stock rping gives that status when siw fails the last Send; see overtaken.
+	if !strings.Contains(serverOut, "cq completion failed status 2") {
+		require.NoError(t, err)
+	}
+	for _, out := range []string{clientOut, serverOut} {
 		require.Equal(t, rounds, strings.Count(out, "ping data: rdma-ping-"))
 		require.Contains(t, out, fmt.Sprintf("ping data: rdma-ping-%d: JKLMNOPQRSTU", rounds-1))
 	}
 }
 
 func eachRpingSize(t *testing.T, s stack, test func(t *testing.T, size int)) {
-	skipSiwRace(t, s)
+	skipQuickClient(t, s)
 	sizes := []int{26, 5001, 65535}
 	if testing.Short() {
 		sizes = sizes[1:2]

@@ -27,11 +27,19 @@ func accept(t *testing.T, ln verbs.Listener, cfg verbs.ConnConfig) *verbs.Conn {
 	return c
 }
 
-// skipSiwRace skips a pairing of siw with itself in which a program sends at
-// once, as that fails now and then whoever wrote the programs.
-func skipSiwRace(t *testing.T, s stack) {
+// These skip a pairing of siw with itself in which a program sends at once. That
+// fails now and then whoever wrote the programs, and only the emulator works
+// around it.
+
+func skipQuickClient(t *testing.T, s stack) {
+	if !s.emulated() && realDevice(t).driver == "siw" && !labHas("delay") {
+		t.Skip("with no delay on the link, a siw server can miss data that arrives while it accepts")
+	}
+}
+
+func skipQuickServer(t *testing.T, s stack) {
 	if !s.emulated() && realDevice(t).driver == "siw" {
-		t.Skip("siw can miss or refuse data that arrives just after its handshake, and only the emulator works around that")
+		t.Skip("a siw client refuses data that arrives right behind the MPA Reply")
 	}
 }
 
@@ -40,7 +48,7 @@ var sixteenZeros = make([]byte, 16)
 
 func TestStockRdmaServer(t *testing.T) {
 	eachStack(t, func(t *testing.T, s stack) {
-		skipSiwRace(t, s)
+		skipQuickClient(t, s)
 		port := freePort(t, s.addr(t))
 		peer := start(t, "rdma_server", "-s", s.addr(t), "-p", port).listening(port)
 		c := s.dial(t, port, verbs.ConnConfig{})
@@ -52,7 +60,7 @@ func TestStockRdmaServer(t *testing.T) {
 
 func TestStockRdmaClient(t *testing.T) {
 	eachStack(t, func(t *testing.T, s stack) {
-		skipSiwRace(t, s)
+		skipQuickClient(t, s)
 		ln, port := s.listen(t)
 		peer := start(t, "rdma_client", "-s", s.addr(t), "-p", port)
 		require.NoError(t, answer(testContext(t), accept(t, ln, verbs.ConnConfig{}), sixteenZeros, sixteenZeros))
@@ -76,11 +84,9 @@ func ucmatoseSend(t *testing.T, c *verbs.Conn) {
 	ctx := testContext(t)
 	for i := range ucmatoseCount {
 		err := c.Send(ctx, noise(ucmatoseSize))
-		if err != nil && i == ucmatoseCount-1 { // on RoCE the disconnect can overtake the acknowledgement
-			require.ErrorIs(t, err, verbs.ErrDisconnected)
-			return
+		if i < ucmatoseCount-1 || !overtaken(c, err) {
+			require.NoError(t, err)
 		}
-		require.NoError(t, err)
 	}
 }
 
@@ -96,7 +102,7 @@ func ucmatoseReceive(t *testing.T, c *verbs.Conn) {
 
 func TestStockUcmatoseServer(t *testing.T) {
 	eachStack(t, func(t *testing.T, s stack) {
-		skipSiwRace(t, s)
+		skipQuickServer(t, s)
 		port := freePort(t, s.addr(t))
 		peer := ucmatose(t, "-b", s.addr(t), "-p", port).listening(port)
 		c := s.dial(t, port, ucmatoseConfig)
@@ -109,7 +115,7 @@ func TestStockUcmatoseServer(t *testing.T) {
 
 func TestStockUcmatoseClient(t *testing.T) {
 	eachStack(t, func(t *testing.T, s stack) {
-		skipSiwRace(t, s)
+		skipQuickServer(t, s)
 		ln, port := s.listen(t)
 		peer := ucmatose(t, "-s", s.addr(t), "-p", port)
 		c := accept(t, ln, ucmatoseConfig)

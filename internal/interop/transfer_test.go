@@ -272,11 +272,25 @@ func answer(ctx context.Context, c *verbs.Conn, question, reply []byte) error {
 	if err := expect(ctx, c, question); err != nil {
 		return err
 	}
-	// On RoCE the disconnect can overtake the acknowledgement.
-	if err := c.Send(ctx, reply); err != nil && !errors.Is(err, verbs.ErrDisconnected) {
+	switch err := c.Send(ctx, reply); {
+	case overtaken(c, err):
+		return nil
+	case err != nil:
 		return err
 	}
 	return disconnected(ctx, c)
+}
+
+// overtaken reports whether a last Send failed as it may when the peer, having
+// received it, leaves at once. On RoCE the disconnect can overtake the
+// acknowledgement, and siw looks for one after it has sent the last byte.
+func overtaken(c *verbs.Conn, err error) bool {
+	if c.Endpoint.Info().MPA.Revision != 0 {
+		return false // the emulator has no such race
+	}
+	failed, ok := errors.AsType[*verbs.CompletionError](err)
+	dev, _ := findDevice()
+	return errors.Is(err, verbs.ErrDisconnected) || ok && dev.driver == "siw" && failed.Status == verbs.StatusLocalOperation
 }
 
 // disconnected waits for an orderly close.

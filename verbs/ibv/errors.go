@@ -59,7 +59,8 @@ func diagnoseMemory(err error) error {
 // diagnoseAddress is for binding to or resolving addr.
 func diagnoseAddress(addr netip.Addr, err error) error {
 	switch {
-	case errors.Is(err, syscall.ENODEV) && addr.IsLoopback():
+	// Resolving one on siw gives EINVAL.
+	case addr.IsLoopback() && (errors.Is(err, syscall.ENODEV) || errors.Is(err, verbs.ErrInvalid)):
 		return fmt.Errorf("%w: no RDMA device has a loopback address; use that of the device's network interface", err)
 	case errors.Is(err, syscall.ENODEV):
 		err = fmt.Errorf("%w: %v is not reached through an RDMA device", err, addr)
