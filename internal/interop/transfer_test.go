@@ -16,7 +16,7 @@ const everything = verbs.LocalWrite | verbs.RemoteWrite | verbs.RemoteRead
 
 // sizes has every amount of padding at each end of the range, and where a
 // message outgrows one FPDU at either MTU.
-func sizes() []int {
+func sizes(huge bool) []int {
 	var all []int
 	for _, span := range [][2]int{{0, 9}, {1420, 1432}, {65440, 65452}} {
 		for n := span[0]; n < span[1]; n++ {
@@ -24,10 +24,16 @@ func sizes() []int {
 		}
 	}
 	all = append(all, 64, 511, 2849, 4096, 32769, 64768, 65536, 1<<20+1)
-	if testing.Short() && labHas("loss") {
-		return all
+	if huge {
+		all = append(all, 8<<20)
 	}
-	return append(all, 8<<20)
+	return all
+}
+
+// thorough reports whether a pair gets the slowest cases. A short run keeps them
+// for the emulator's default transport against the device.
+func thorough(client, server stack) bool {
+	return !testing.Short() || client.name == onEmulator.name || server.name == onEmulator.name
 }
 
 // A link is a connection with one large region and one CQ at each end.
@@ -128,7 +134,7 @@ func TestSizes(t *testing.T) {
 	eachPair(t, func(t *testing.T, client, server stack) {
 		skipIfCRCsAreCut(t, client, server)
 		const guard, shifts = 8, 3
-		all := sizes()
+		all := sizes(thorough(client, server))
 		largest := all[len(all)-1]
 		data := noise(largest + shifts)
 		c, s := newLinks(t, client, server, largest+2*guard, 8)
@@ -220,7 +226,11 @@ func TestReconnect(t *testing.T) {
 		ln, _ := server.listen(t)
 		p := client.open(t)
 		cfg := verbs.ConnConfig{Receives: 1, MaxMessage: 64}
-		for i := range 200 {
+		count := 20
+		if thorough(client, server) {
+			count = 200
+		}
+		for i := range count {
 			message := fmt.Appendf(nil, "connection %d", i)
 			accepted := make(chan struct{})
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
