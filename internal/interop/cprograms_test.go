@@ -64,6 +64,13 @@ func testStock(t *testing.T, iwarp string, emulated runner) {
 			cProgram{server: line, client: line + " ADDR", prints: `(?m)^ \d+ +\d+ +\d`}.check(t, loopback, emulated, emulated)
 		})
 	}
+	// rsocket is the real librdmacm's, on top of our ids.
+	t.Run("rstream", func(t *testing.T) {
+		const line = " ADDR -p PORT -S 1024 -C 10 -I 10 -T v"
+		p := cProgram{server: "rstream -b" + line, client: "rstream -s" + line, prints: `(?m)^custom +1k +10 +10 `}
+		serverOut, clientOut := p.converse(t, loopback, emulated, emulated)
+		assert.NotRegexp(t, `iwarp: (ibv_|the connection)`, serverOut+clientOut)
+	})
 	// These programs send before their peer has posted a receive.
 	patient := emulated.with("--recv-wait", "1m")
 	t.Run("ib_send_bw --use-srq", func(t *testing.T) {
@@ -81,7 +88,7 @@ func testStock(t *testing.T, iwarp string, emulated runner) {
 	}
 	t.Run("qperf", func(t *testing.T) {
 		cProgram{
-			server: "qperf -lp PORT", client: "qperf -lp PORT -cm1 -t 1 ADDR rc_lat rc_bi_bw rc_rdma_write_bw ver_rc_fetch_add quit",
+			server: "qperf -lp PORT", client: "qperf -lp PORT -cm1 -t 1 -to 60 ADDR rc_lat rc_bi_bw rc_rdma_write_bw ver_rc_fetch_add quit",
 			prints: `(?s)latency += .*bw += .*bw += .*msg_rate += `,
 		}.check(t, loopback, patient, patient)
 	})

@@ -139,6 +139,10 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 	if (id->qp)
 		ibv_destroy_qp(id->qp);
 	id->qp = NULL;
+	if (id->send_cq == id->recv_cq) { // as rsocket has them
+		id->send_cq = NULL;
+		id->send_cq_channel = NULL;
+	}
 	destroy_cq(&id->send_cq, &id->send_cq_channel);
 	destroy_cq(&id->recv_cq, &id->recv_cq_channel);
 }
