@@ -2,6 +2,7 @@ package emul_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -46,7 +47,7 @@ func TestListenerOutlivesDescriptorShortage(t *testing.T) {
 		restore := noDescriptors(t)
 		defer restore()
 
-		for err = unix.EINTR; err == unix.EINTR; {
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 			err = unix.Connect(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: int(r.ln.Addr().Port())})
 		}
 		require.NoError(t, err)
