@@ -36,7 +36,7 @@ func (q *qp) retire(c *cq, e *cqe, signaled, solicited bool) verbs.Status {
 	// Destroying a QP gives no completions.
 	silent := e.Status == verbs.StatusOK && !signaled || q.ended && q.closed.Load()
 	switch {
-	case q.p.cfg.Profile.FreeSlotsEarly || silent && e.recv:
+	case silent && e.recv:
 		e.freed.Add(1)
 		e.slots = 0
 	case !silent && !e.recv:

@@ -129,9 +129,6 @@ type Profile struct {
 	Transport verbs.Transport // as reported; the wire is always iWARP
 	Features  verbs.Features
 	Limits    verbs.Limits
-	// FreeSlotsEarly frees a queue slot when its work completes, as siw does, and
-	// not when a completion is polled.
-	FreeSlotsEarly bool
 	// LaxReadSink lets the sink of a Read do without RemoteWrite.
 	LaxReadSink bool
 	// RequireRTR resets a peer whose revision 2 Request offers no RTR.

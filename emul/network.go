@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"runtime"
 	"strconv"
 	"syscall"
 	"time"
@@ -106,9 +107,12 @@ func setTOS(c net.Conn, local netip.Addr, tos uint8) (err error) {
 	if _, ok := c.(*net.TCPConn); !ok || tos == 0 {
 		return nil
 	}
-	if local.Is4() {
+	switch {
+	case local.Is4():
 		err = ipv4.NewConn(c).SetTOS(int(tos))
-	} else {
+	case runtime.GOOS == "windows":
+		err = fmt.Errorf("%w: Windows has no traffic class for IPv6; leave TOS zero", errors.ErrUnsupported)
+	default:
 		err = ipv6.NewConn(c).SetTrafficClass(int(tos))
 	}
 	if err != nil {

@@ -134,9 +134,6 @@ func (q *qp) admit(wr *verbs.SendWR) error {
 				verbs.ErrQueueFull, depth)
 		}
 	}
-	if s.posted-s.freed.Load() >= depth && q.p.cfg.Profile.FreeSlotsEarly {
-		q.transmit() // work that is merely held must not fill such a queue
-	}
 	if s.posted-s.freed.Load() >= depth {
 		return fmt.Errorf("%w: all %d slots are in use until a completion is polled", verbs.ErrQueueFull, depth)
 	}

@@ -24,12 +24,12 @@ func profiled(t *testing.T, name string) *emultest.Pair {
 
 func TestProfilesRefuseWhatTheirDevicesDo(t *testing.T) {
 	type traits struct {
-		srq, atomics, imm, mw, plainSink, earlySlots, connect57 bool
-		mpa                                                     verbs.MPAInfo
+		srq, atomics, imm, mw, plainSink, connect57 bool
+		mpa                                         verbs.MPAInfo
 	}
 	hardware := verbs.MPAInfo{Revision: 2, CRC: true, RTR: "read"}
 	want := map[string]traits{
-		"siw":      {srq: true, plainSink: true, earlySlots: true, connect57: true, mpa: verbs.MPAInfo{Revision: 2}},
+		"siw":      {srq: true, plainSink: true, connect57: true, mpa: verbs.MPAInfo{Revision: 2}},
 		"t6":       {srq: true, imm: true, connect57: true, mpa: hardware},
 		"e810":     {imm: true, mw: true, connect57: true, mpa: hardware},
 		"roce":     {srq: true, atomics: true, imm: true, mw: true, plainSink: true, mpa: hardware},
@@ -64,7 +64,7 @@ func TestProfilesRefuseWhatTheirDevicesDo(t *testing.T) {
 				_, err = p.Client.QP.PostSend(write)
 				synctest.Wait()
 			}
-			got.earlySlots = allowed(err, verbs.ErrQueueFull)
+			assert.ErrorIs(t, err, verbs.ErrQueueFull)
 
 			params := verbs.ConnParams{PrivateData: make([]byte, 57)}
 			_, err = verbs.Dial(guard(t), p.ClientProvider, "127.0.0.1:1", verbs.ConnConfig{Params: params})
@@ -117,7 +117,6 @@ func TestDocsTableEveryProfile(t *testing.T) {
 	for f := verbs.Features(1); profiles[0].Features.Has(f); f <<= 1 {
 		row("`"+f.String()+"`", func(p emul.Profile) any { return p.Features.Has(f) })
 	}
-	row("Frees a slot before its completion is polled", func(p emul.Profile) any { return p.FreeSlotsEarly })
 	row("A Read's sink needs `RemoteWrite`", func(p emul.Profile) any { return !p.LaxReadSink })
 	row("Resets a peer that offers no RTR", func(p emul.Profile) any { return p.RequireRTR })
 	row("Refuses a peer that asks for markers", func(p emul.Profile) any { return p.RefuseMarkers })

@@ -101,7 +101,7 @@ func (c *checker) onCreated(object any) error {
 		c.feeders[o] = &feeders{srqs: map[verbs.SRQ]int{}}
 	case verbs.QP:
 		cfg := o.Config()
-		c.sends[o], c.recvs[o] = &sendQueue{depth: cfg.SendDepth}, newRecvQueue()
+		c.sends[o], c.recvs[o] = new(sendQueue), newRecvQueue()
 		c.feed(cfg, +1)
 		for _, cq := range []verbs.CQ{cfg.SendCQ, cfg.RecvCQ} {
 			if f := c.feeders[cq]; f != nil && f.depth > cq.Depth() {
@@ -173,7 +173,8 @@ func (c *checker) onHazard(qp verbs.QP, h emul.Hazard) {
 	}
 	switch h {
 	case emul.HazardUnsignaledFull:
-		c.unsignaledFull(qp, sq.last)
+		c.found(UnsignaledFull, qp, sq.last, "all %d slots of QP %d are unsignaled, and an adapter frees them only when a "+
+			"later completion is polled; signal at least one request in every %[1]d", qp.Config().SendDepth, qp.Num())
 	case emul.HazardSendFirst:
 		sq.held = time.AfterFunc(initiatorPatience, func() { c.failIfHeld(qp, sq) })
 	case emul.HazardNoReceive:
@@ -211,9 +212,4 @@ func (c *checker) failIfHeld(qp verbs.QP, sq *sendQueue) {
 func (c *checker) sendFirst(qp verbs.QP, sq *sendQueue) *Misuse {
 	return c.found(SendFirst, qp, sq.first, "QP %d accepted a connection with no RTR, so an adapter sends nothing "+
 		"until the initiator has; let the initiator speak first", qp.Num())
-}
-
-func (c *checker) unsignaledFull(qp verbs.QP, r *request) {
-	c.found(UnsignaledFull, qp, r, "all %d slots of QP %d are unsignaled, and an adapter frees them only when a "+
-		"later completion is polled; signal at least one request in every %[1]d", c.sends[qp].depth, qp.Num())
 }

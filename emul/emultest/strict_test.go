@@ -183,7 +183,6 @@ func TestStrictFindsEachBugAndPassesItsFix(t *testing.T) {
 		"source closed":            {closesSource, "", emultest.MRInUse, request(verbs.OpSend)},
 		"receive buffer closed":    {closesReceiveBuffer, "", emultest.MRInUse, request(verbs.OpRecv)},
 		"never signals":            {neverSignals, "", emultest.UnsignaledFull, request(verbs.OpWrite)},
-		"never signals on siw":     {neverSignals, "siw", emultest.UnsignaledFull, request(verbs.OpWrite)},
 		"CQ shared":                {sharesCQ(false), "", emultest.CQTooSmall, nil},
 		"CQ and SRQ shared":        {sharesCQ(true), "", emultest.CQTooSmall, nil},
 		"server greets":            {greetsFirst, "siw", emultest.SendFirst, request(verbs.OpSend)},

@@ -24,10 +24,8 @@ type request struct {
 }
 
 type sendQueue struct {
-	depth       int
 	lent        []*request // in order
 	finished    uint64     // requests that the device is done with
-	unsignaled  int        // in a row
 	first, last *request
 	held        *time.Timer // runs while the first request waits for the initiator
 }
@@ -119,14 +117,6 @@ func (c *checker) onPostSend(qp verbs.QP, seq uint64, wr *verbs.SendWR) error {
 	if wr.Flags&verbs.Inline == 0 && wr.Op < verbs.OpLocalInvalidate {
 		c.lend(r, wr.SGL, wr.Op <= verbs.OpWriteImm)
 	}
-	// Only a profile that frees slots early lets a post get this far.
-	if sq.unsignaled >= sq.depth {
-		c.unsignaledFull(qp, sq.last)
-		c.settle(qp, sq, sq.finished)
-	}
-	if sq.unsignaled++; wr.Flags&verbs.Unsignaled == 0 {
-		sq.unsignaled = 0
-	}
 	if sq.first == nil {
 		sq.first = r
 	}
@@ -158,7 +148,6 @@ func (c *checker) onRetire(r emul.Retired) verbs.Status {
 			c.sendFirst(r.QP, sq) // one side gave up waiting
 		}
 		if r.Status != verbs.StatusOK {
-			sq.unsignaled = 0 // a failure always gives a completion
 			c.settle(r.QP, sq, sq.finished)
 		}
 	}

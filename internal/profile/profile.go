@@ -25,13 +25,13 @@ const wrapsAt256 = 251
 var adapters = []device{{
 	Profile: emul.Profile{
 		Name: "siw", Transport: verbs.IWARP,
-		Features: verbs.FeatureSRQ | verbs.FeatureInvalidateMR,
+		Features: verbs.FeatureSRQ,
 		Limits: verbs.Limits{
 			MaxMessage: 1<<32 - 1, MaxQueueDepth: 32768, MaxCQDepth: 3276800, MaxSRQDepth: 327680,
 			MaxSGE: 6, MaxReadSGE: 1, MaxInline: 80, MaxIRD: 128, MaxORD: 128,
 			MaxConnectData: wrapsAt256, MaxAcceptData: wrapsAt256, MaxRejectData: wrapsAt256,
 		},
-		FreeSlotsEarly: true, LaxReadSink: true, RefuseMarkers: true,
+		LaxReadSink: true, RefuseMarkers: true,
 	},
 	crc: emul.CRCOff, rtr: emul.NoRTR, noRedial: true,
 }, {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"runtime"
 	"syscall"
 
 	"github.com/stretchr/testify/require"
@@ -56,8 +57,10 @@ func addresses(f *fixture) {
 }
 
 func sourceAddress(f *fixture) {
-	const tos = 0x20
-	host := f.ln.Addr().Addr()
+	host, tos := f.ln.Addr().Addr(), uint8(0x20)
+	if runtime.GOOS == "windows" && host.Is6() {
+		tos = 0 // it has no traffic class
+	}
 	f.ln = f.listen(f.cfg.Host, verbs.ListenConfig{Device: f.server.dev, TOS: tos, Backlog: 2})
 	c, s := f.connect(terms{
 		resolve: verbs.ResolveConfig{Source: netip.AddrPortFrom(host, 0), Device: f.client.dev, TOS: tos},
