@@ -76,6 +76,9 @@ func (s *session) parseID(id uint64) (purpose uint64, l *lane, n int64) {
 // spareRequests is room in a send queue for a probe and a credit.
 const spareRequests = 2
 
+// probeSink is room at the end of a lane's local memory for what a probe reads.
+const probeSink = 64
+
 // requestsPerMessage is 2 where each Write is checked by reading it back.
 func (s *session) requestsPerMessage() int {
 	if s.Verify && s.Test == WriteBW {
@@ -138,7 +141,7 @@ func (s *session) newLane(ep verbs.Endpoint) (l *lane, err error) {
 		return l, err
 	}
 	const writable = verbs.LocalWrite | verbs.RemoteWrite
-	if l.local, err = s.conn.PD.Alloc(s.span()*s.requestsPerMessage(), writable); err != nil {
+	if l.local, err = s.conn.PD.Alloc(s.span()*s.requestsPerMessage()+probeSink, writable); err != nil {
 		return l, err
 	}
 	// Memory that was never written is one shared page of zeros, which flatters a copy.

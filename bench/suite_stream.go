@@ -114,7 +114,8 @@ func (s *stream) run(ctx context.Context, res *Result) error {
 		return s.listen(ctx, expected, res)
 	}
 	for _, l := range s.lanes {
-		res.Unconfirmed = res.Unconfirmed || !l.canRead && !s.Test.fetches()
+		op, _ := s.probeOf(l)
+		res.Unconfirmed = res.Unconfirmed || op != verbs.OpRead
 	}
 	began, err := now(), s.bandwidth(ctx, s, warmup, res)
 	if err != nil || s.Test != SendBW || !s.Bidirectional {
@@ -225,22 +226,37 @@ func (s *stream) awaitProbes(ctx context.Context) (err error) {
 	return err
 }
 
-// probe posts an empty Read behind the messages of each lane. Its response proves
-// that they were placed (RFC 5040 §5.5), whereas a Send or Write completes as soon
-// as TCP has it. It needs no access right (§5.2.1), but it does need an ORD.
+// probe posts a Read behind the messages of each lane. Its response proves that
+// they were placed (RFC 5040 §5.5), whereas a Send or Write completes as soon as
+// TCP has it.
 func (s *stream) probe(messages int64) error {
 	s.probes, s.probed = len(s.lanes), messages
 	for _, l := range s.lanes {
-		op := verbs.OpRead
-		if !l.canRead && !s.Test.fetches() {
-			op = verbs.OpWrite
-		}
+		op, length := s.probeOf(l)
 		l.signaled = l.posted
-		if err := s.postExtra(l, op, l.id(forProbe, l.posted), l.local, 0, 0); err != nil {
+		if err := s.postExtra(l, op, l.id(forProbe, l.posted), l.local, len(l.local.Bytes())-probeSink, length); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// probeOf chooses a lane's probe. A Write confirms nothing, and only flushes the
+// send queue.
+//
+// perftest's memory can be read only in its Read tests. An empty Read needs no
+// access right (§5.2.1), but if one reaches siw while that is sending, siw answers
+// from the buffer of its last request, and the connection fails.
+func (s *stream) probeOf(l *lane) (op verbs.Opcode, length int) {
+	switch {
+	case !l.canRead && !s.Test.fetches():
+		return verbs.OpWrite, 0
+	case !s.ctl.Stock || s.Test == ReadBW:
+		return verbs.OpRead, 1
+	case s.Test.atomic() || s.Test == WriteBW && !s.Bidirectional:
+		return verbs.OpRead, 0
+	}
+	return verbs.OpWrite, 0
 }
 
 func (s *stream) postExtra(l *lane, op verbs.Opcode, id uint64, mr verbs.MR, offset, length int) error {

@@ -287,7 +287,7 @@ func TestVerifyFindsAFlippedBit(t *testing.T) {
 				client, server = server, client
 			}
 			client.Emul.CRC, server.Emul.CRC = emul.CRCOff, emul.CRCOff
-			suite := Suite{Test: test, Size: 8000, Iterations: 50, Verify: true}
+			suite := Suite{Test: test, Size: 8000, Iterations: 50, Verify: true, Warmup: verbs.None, NoPeak: true} // no probes
 			if test == WriteBW {
 				suite.TxDepth = 1
 				client.Faults[0].At = 31 // each Write is followed by a Read

@@ -173,8 +173,8 @@ func (c perftestCase) check(t *testing.T, client bool, results []bench.Result, o
 	require.Len(t, results, len(ourRows))
 	for _, res := range results {
 		assert.Positive(t, res.MessagesPerSecond)
-		if client && !c.has("-b") {
-			assert.False(t, res.Unconfirmed)
+		if client && strings.HasSuffix(c.test, "_bw") {
+			assert.Equal(t, c.test == "send_bw" || c.test == "write_bw" && c.has("-b"), res.Unconfirmed)
 		}
 	}
 	if len(ourRows) == 0 || len(stockRows) == 0 {
