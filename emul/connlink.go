@@ -161,7 +161,6 @@ func (l *connLink) hungUp(err error) {
 func (l *connLink) reader() {
 	defer close(l.read)
 	q := l.q
-	more := false // the last read filled its buffer
 	q.lock()
 	for !q.ended {
 		if q.rx.stalled != nil {
@@ -170,7 +169,7 @@ func (l *connLink) reader() {
 			q.lock()
 			q.digest()
 		} else {
-			more = l.readOnce(more)
+			l.readOnce()
 		}
 		if !q.ended && q.due() {
 			q.transmit()
@@ -184,11 +183,12 @@ func (l *connLink) reader() {
 	}
 }
 
-// readOnce lets go of the QP's lock while it waits.
-func (l *connLink) readOnce(more bool) bool {
+// readOnce lets go of the QP's lock while it waits. It borrows a large buffer only
+// within an FPDU, since between two the peer may be silent for ever.
+func (l *connLink) readOnce() {
 	q := l.q
 	space := l.idle[:]
-	if r := &q.rx; more || r.from < r.to {
+	if r := &q.rx; r.from < r.to {
 		space = q.space()
 	} else {
 		q.trim()
@@ -199,7 +199,7 @@ func (l *connLink) readOnce(more bool) bool {
 	q.lock()
 	if q.ended {
 		l.t.taps.received(space[:n])
-		return false
+		return
 	}
 	if n > 0 {
 		q.ingest(n, l.t.taps)
@@ -208,7 +208,6 @@ func (l *connLink) readOnce(more bool) bool {
 	if err != nil && !q.ended && q.rx.stalled == nil {
 		l.hungUp(err)
 	}
-	return n >= idleReadBytes
 }
 
 func (l *connLink) close(tail []byte, how closure) {

@@ -5,7 +5,7 @@
 // It is as strict as hardware. A Send that finds no receive ends the
 // connection, a full queue refuses the post, a CQ overrun is fatal, and keys and
 // rights are checked. It departs from the RFCs only to suit real peers, in ways
-// that [Config] lists.
+// that docs/conformance.md lists.
 //
 // Callers do the work: PostSend writes to the socket, and Poll, Wait and Peek
 // read from it. When they stop, a background driver takes over within 2 ms, so a

@@ -226,6 +226,21 @@ func TestFloodDoesNotStarveOthers(t *testing.T) {
 	})
 }
 
+func TestIdleConnectionsHoldNoBuffer(t *testing.T) {
+	onTCP(t, func(t *testing.T, cfg emul.Config) {
+		const count, size = 50, 8 << 10
+		r := newRig(t, cfg)
+		bounded := requireGrowth(t, 2<<20+count*(size+96<<10))
+		for range count {
+			s, p := r.scriptedOn(nil, verbs.QPConfig{SendDepth: 1, RecvDepth: 1})
+			s.postRecv(1, size)
+			p.send(wire.Send(1, make([]byte, size)))
+			s.expect(s.rcq, 1, verbs.StatusOK)
+		}
+		bounded()
+	})
+}
+
 func TestThousandPendingHandshakes(t *testing.T) {
 	count := 1000
 	if testing.Short() {
