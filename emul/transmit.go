@@ -13,6 +13,11 @@ import (
 // batchesPerTurn bounds one call's work, so that a bulk transfer starves no other QP.
 const batchesPerTurn = 2
 
+// sackBytes is the most that SACK blocks take from a segment. TCP's MSS does not
+// allow for them, so after a loss in the other direction it would cut the last
+// bytes off a full one, which siw takes for a bad CRC.
+const sackBytes = 36
+
 // A sender is the sending half of a connection.
 type sender struct {
 	enc     mpa.Encoder
@@ -73,6 +78,9 @@ func (q *qp) fitSegments() {
 	if !cfg.Unaligned {
 		if mss := q.link.mss(); mss > 0 {
 			t.mss = mss
+			if t.aligned && t.enc.CRC {
+				t.mss -= sackBytes
+			}
 		}
 	}
 	if cfg.MSS > 0 {
