@@ -36,14 +36,14 @@ func exchange(t *testing.T, c, s *verbs.Conn) {
 
 func TestNegotiationAsClient(t *testing.T) {
 	labSiw(t)
-	crc := labHas("crc")
+	// As responder siw echoes the Request's CRC flag, even if it is built to want CRCs.
 	for name, tt := range map[string]struct {
 		cfg  emul.Config
 		want verbs.MPAInfo
 	}{
 		"Default":     {emul.Config{}, verbs.MPAInfo{Revision: 2, CRC: true, RTR: "read"}},
-		"Portable":    {emul.Config{Portable: true}, verbs.MPAInfo{Revision: 2, CRC: crc, RTR: "read"}},
-		"NoCRC":       {emul.Config{CRC: emul.CRCOff}, verbs.MPAInfo{Revision: 2, CRC: crc, RTR: "read"}},
+		"Portable":    {emul.Config{Portable: true}, verbs.MPAInfo{Revision: 2, RTR: "read"}},
+		"NoCRC":       {emul.Config{CRC: emul.CRCOff}, verbs.MPAInfo{Revision: 2, RTR: "read"}},
 		"WriteRTR":    {emul.Config{RTR: emul.RTRWrite}, verbs.MPAInfo{Revision: 2, CRC: true, RTR: "write"}},
 		"AnyRTR":      {emul.Config{RTR: emul.RTRSend | emul.RTRWrite | emul.RTRRead}, verbs.MPAInfo{Revision: 2, CRC: true, RTR: "write"}},
 		"NoRTR":       {emul.Config{RTR: emul.NoRTR}, verbs.MPAInfo{Revision: 2, CRC: true}},
