@@ -23,7 +23,8 @@ var (
 	overtakenSend      = departure{"siw", "fails a Send or Write with a local operation error if the connection ends as its last bytes leave"}
 	missesWrap         = departure{"siw", "finds a range that wraps to be in bounds, and then fails with 1/0/0 or no Terminate (RFC 5041 §7.1)"}
 	vagueStatus        = departure{"siw rxe", "gives a request with a bad local key, range or right a general status"}
-	vagueLength        = departure{"rxe", "gives a receive that is too short the status of a local operation error"}
+	vagueLength        = departure{"rxe", "reports a Send that is too long as an operation error, at both ends"}
+	noAccessEvent      = departure{"rxe", "raises no event when it refuses a peer's access"}
 	faultIsFlush       = departure{"rxe", "reports the send queue's request at fault as flushed"}
 	ignoresWindowRange = departure{"rxe", "checks a request against the range of a window's region, not the window's"}
 	refusesMisaligned  = departure{"rxe", "refuses to post a misaligned atomic"}

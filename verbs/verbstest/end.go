@@ -232,9 +232,8 @@ func terminated(requester, responder *end, codes ...string) {
 }
 
 // refused takes the completion of a request that the peer will not carry out.
-func (e *end) refused(wr verbs.SendWR, status verbs.Status) {
+func (e *end) refused(wr verbs.SendWR, allowed ...verbs.Status) {
 	e.f.Helper()
-	allowed := []verbs.Status{status}
 	switch {
 	case wr.Op <= verbs.OpWriteImm && e.Transport == verbs.IWARP:
 		// A Send or Write is complete once TCP has it, and the error comes later.

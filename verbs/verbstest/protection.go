@@ -156,7 +156,11 @@ func sendTooLong(f *fixture) {
 	c.post(wr)
 	s.faulted(s.rcq, 1, verbs.StatusLocalLength)
 	s.flushed(s.rcq, 2)
-	c.refused(wr, verbs.StatusRemoteInvalidRequest)
+	if s.departs(vagueLength) {
+		c.refused(wr, verbs.StatusRemoteInvalidRequest, verbs.StatusRemoteOperation)
+	} else {
+		c.refused(wr, verbs.StatusRemoteInvalidRequest)
+	}
 	code := "1/2/5"
 	if s.departs(tooLongIsNoBuffer) {
 		code = "1/2/2"
@@ -207,6 +211,7 @@ func breach(f *fixture) (s *end) {
 }
 
 func accessEvent(f *fixture) {
+	f.server.skipIf(noAccessEvent)
 	s := breach(f)
 	ev := s.event(verbs.EventQPAccessError)
 	f.same(s.qp, ev.QP, "the event's QP")
