@@ -171,8 +171,12 @@ func (c perftestCase) check(t *testing.T, client bool, results []bench.Result, o
 	}
 	ourRows, stockRows := table(ourText, c.sizes(client)), table(stockText, c.sizes(!client))
 	require.Len(t, results, len(ourRows))
+	// On a busy host perftest can fail to calibrate its clock, and then reports zeros.
+	noClock := strings.Contains(stockText, "Correlation coefficient")
 	for _, res := range results {
-		assert.Positive(t, res.MessagesPerSecond)
+		if client || !noClock {
+			assert.Positive(t, res.MessagesPerSecond)
+		}
 		if client && strings.HasSuffix(c.test, "_bw") {
 			assert.Equal(t, c.test == "send_bw" || c.test == "write_bw" && c.has("-b"), res.Unconfirmed)
 		}
@@ -185,7 +189,7 @@ func (c perftestCase) check(t *testing.T, client bool, results []bench.Result, o
 	require.Len(t, ourLast, len(stockLast))
 
 	// Where the ends exchange their figures, both print the same average.
-	if strings.HasSuffix(c.test, "_bw") && (c.test != "send_bw" || c.has("-b") && !c.has("-D")) {
+	if !noClock && strings.HasSuffix(c.test, "_bw") && (c.test != "send_bw" || c.has("-b") && !c.has("-D")) {
 		mine, _ := strconv.ParseFloat(ourLast[3], 64)
 		theirs, _ := strconv.ParseFloat(stockLast[3], 64)
 		assert.Positive(t, mine)
