@@ -2,6 +2,7 @@ package chart_test
 
 import (
 	"encoding/xml"
+	"errors"
 	"io"
 	"math"
 	"strings"
@@ -37,7 +38,7 @@ func texts(t *testing.T, kind chart.Kind, opts chart.Options, runs ...chart.Run)
 	require.NotRegexp(t, `NaN|Inf`, svg.String())
 	for in := xml.NewDecoder(strings.NewReader(svg.String())); ; {
 		token, err := in.Token()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return words
 		}
 		require.NoError(t, err)

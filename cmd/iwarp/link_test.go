@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -142,9 +143,13 @@ func TestIPv6(t *testing.T) {
 	for _, line := range shortRuns {
 		runLoopback(t, line, "--bind", "::1").ok(t)
 	}
-	server := startCLI(t, emulated("tcp_lat -n 1 --tos 32 --bind [::1] -p 0")...)
+	line := "tcp_lat -n 1 --bind [::1]"
+	if runtime.GOOS != "windows" { // which sets no traffic class
+		line += " --tos 32"
+	}
+	server := startCLI(t, emulated(line, "-p", "0")...)
 	port := server.await(`listening on \[::1\]:(\d+)\n`)[1]
-	assert.Contains(t, runCLI(t, emulated("tcp_lat -n 1 --tos 32 --bind ::1 [::1] -p", port)...).ok(t), "remote address: [::1]:"+port)
+	assert.Contains(t, runCLI(t, emulated(line, "-p", port, "[::1]")...).ok(t), "remote address: [::1]:"+port)
 	server.wait().ok(t)
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/goiwarp/iwarp/bench"
 	"github.com/goiwarp/iwarp/cmd/internal/backend"
+	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -174,7 +175,7 @@ func (c *suiteCommand) playTCP(cmd *cobra.Command, run *suiteRun) error {
 		}
 		conn, err := dialer.DialContext(ctx, "tcp", address)
 		if err != nil {
-			return explain(err, address)
+			return explain(sock.Errno(err), address)
 		}
 		return c.playOn(ctx, conn, run.suite.RunTCP)
 	}
@@ -183,7 +184,7 @@ func (c *suiteCommand) playTCP(cmd *cobra.Command, run *suiteRun) error {
 	}
 	ln, err := net.Listen("tcp", c.link.listenAddress())
 	if err != nil {
-		return explain(err, c.link.listenAddress())
+		return explain(sock.Errno(err), c.link.listenAddress())
 	}
 	defer ln.Close()
 	c.link.announce(cmd, ln.Addr())
