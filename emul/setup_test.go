@@ -101,6 +101,8 @@ func TestInitiatorRequests(t *testing.T) {
 		ird, ord int
 	}{
 		{name: "default", params: depths, req: wire.Hex(wire.RequestVector), rep: reply(wire.C, p2p|wire.ReadRTR, 16, 16), first: readRTR, ird: 16, ord: 16},
+		{name: "no ORD", params: verbs.ConnParams{IRD: 16, ORD: verbs.None},
+			req: request(wire.C, p2p|wire.ReadRTR, 16, 1), rep: reply(wire.C, p2p|wire.ReadRTR, 1, 16), first: readRTR, ird: 16},
 		{name: "Write RTR", tweak: func(c *emul.Config) { c.RTR = emul.RTRWrite }, params: depths,
 			req: request(wire.C, p2p|wire.WriteRTR, 16, 16), rep: reply(0, p2p|anyRTR, 4, 2), first: writeRTR, ird: 16, ord: 4},
 		{name: "Send RTR", tweak: func(c *emul.Config) { c.RTR = emul.RTRSend | emul.RTRWrite | emul.RTRRead }, params: depths,
