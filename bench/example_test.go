@@ -32,7 +32,7 @@ func Example() {
 	}()
 
 	report := bench.NewReport(string(suite.Test), rdma.Name())
-	report.Config = suite.Settings()
+	report.Config = suite.Config()
 	if report.Results, err = suite.Run(ctx, rdma, ln.Addr().String(), verbs.ResolveConfig{}); err != nil {
 		log.Fatal(err)
 	}

@@ -60,7 +60,7 @@ type Result struct {
 	// PeakBytesPerSecond is zero where no peak was measured.
 	PeakBytesPerSecond float64 `json:"peak_bytes_per_second,omitempty"`
 	// Unconfirmed is set if the rates rest on local completions, which can come
-	// before the data has reached the peer. Only a perftest peer makes that necessary.
+	// before the data has reached the peer. A perftest peer can make that necessary.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 
 	// Latency is nil, and LatencyKind and Histogram are empty, if there was no

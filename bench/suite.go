@@ -317,9 +317,9 @@ func (s *Suite) terms() []term {
 	}
 }
 
-// Settings returns what affects the figures, defaults included, for
+// Config returns what affects the figures, defaults included, for
 // [Report.Config]. It is empty if Check fails.
-func (s Suite) Settings() map[string]any {
+func (s Suite) Config() map[string]any {
 	settings := map[string]any{}
 	s, err := s.resolve()
 	if err != nil {

@@ -192,7 +192,7 @@ func TestDefaultsArePerftests(t *testing.T) {
 		"duration_seconds=10 margin_seconds=0":                          {Test: SendBW, Duration: 10 * time.Second, Margin: verbs.None},
 		"iterations=1000000 warmup=1000 events=true pinned=true rate=5": {Test: TCPLat, Iterations: 1e6, Events: true, CPUs: []int{0}, Rate: 5},
 	} {
-		assert.Subset(t, (&Report{Config: s.Settings()}).Settings(), strings.Fields(want))
+		assert.Subset(t, (&Report{Config: s.Config()}).Settings(), strings.Fields(want))
 	}
 }
 
@@ -213,7 +213,7 @@ func TestBadSettings(t *testing.T) {
 		assert.ErrorIs(t, s.Check(), verbs.ErrInvalid)
 		_, err := s.Run(t.Context(), nil, "", verbs.ResolveConfig{})
 		assert.Equal(t, s.Check(), err)
-		assert.Empty(t, s.Settings())
+		assert.Empty(t, s.Config())
 	}
 	_, err := Suite{Test: TCPLat}.Serve(t.Context(), nil)
 	assert.ErrorContains(t, err, "tcp_lat does not run on this kind of connection")

@@ -98,3 +98,13 @@ func TestTextStaysText(t *testing.T) {
 	assert.NotContains(t, page.String(), "<i>")
 	assert.Contains(t, page.String(), "the run failed: &lt;i&gt;&amp;")
 }
+
+func TestBandwidthAxisHasRoundSteps(t *testing.T) {
+	for mib, want := range map[float64][]string{
+		285:   {"0", "50", "100", "150", "200", "250"},
+		0.07:  {"0", "0.01", "0.03", "0.07"},
+		90000: {"0", "20000", "80000"},
+	} {
+		assert.Subset(t, texts(t, chart.Bandwidth, chart.Options{}, latencyRun("run", mib*(1<<20), 64)), want)
+	}
+}

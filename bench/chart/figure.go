@@ -118,11 +118,26 @@ func (f *figure) setAxes(p *plot.Plot) {
 		if p.Y.Min, p.Y.Max = 0, p.Y.Max*1.05; p.Y.Max < 1e-9 {
 			p.Y.Max = 1
 		}
+		p.Y.Tick.Marker = plot.ConstantTicks(linearTicks(p.Y.Max))
 		return
 	}
 	ticks := logTicks(p.Y.Min, p.Y.Max)
 	p.Y.Scale, p.Y.Tick.Marker = plot.LogScale{}, plot.ConstantTicks(ticks)
 	p.Y.Min, p.Y.Max = ticks[0].Value, ticks[len(ticks)-1].Value
+}
+
+// linearTicks returns four to eight round values, from zero up to hi.
+func linearTicks(hi float64) (ticks []plot.Tick) {
+	step := math.Pow10(int(math.Floor(math.Log10(hi))) - 1)
+	for _, factor := range []float64{2, 2.5, 2, 2} {
+		if hi/step >= 8 {
+			step *= factor
+		}
+	}
+	for i := 0.0; i*step <= hi; i++ {
+		ticks = append(ticks, plot.Tick{Value: i * step, Label: strconv.FormatFloat(i*step, 'g', 8, 64)})
+	}
+	return ticks
 }
 
 // logTicks returns round values from just below lo to just above hi.

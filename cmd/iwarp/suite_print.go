@@ -43,7 +43,7 @@ type suiteRun struct {
 
 func (c *suiteCommand) newRun(cmd *cobra.Command) *suiteRun {
 	r := &suiteRun{suiteCommand: c, cmd: cmd, suite: c.suite, table: cmd.OutOrStdout()}
-	settings := c.suite.Settings()
+	settings := c.suite.Config()
 	if c.link.tos != 0 {
 		settings["tos"] = c.link.tos
 	}

@@ -78,6 +78,10 @@ func parseOurs(out string) (sample, error) {
 	return sample{rate: res.MessagesPerSecond, bandwidth: res.BytesPerSecond}, nil
 }
 
+// errNoFigure is a table with 0 or inf in it. perftest prints one, and succeeds,
+// when a moment's disturbance spoils the calibration of its clock.
+var errNoFigure = errors.New("no figure")
+
 // numbers returns what the groups of pattern match, all of which must be positive.
 func numbers(out, pattern string) ([]float64, error) {
 	match := regexp.MustCompile(pattern).FindStringSubmatch(out)
@@ -88,7 +92,7 @@ func numbers(out, pattern string) ([]float64, error) {
 	for _, text := range match[1:] {
 		v, err := strconv.ParseFloat(text, 64)
 		if err != nil || !(v > 0) || math.IsInf(v, 0) {
-			return nil, fmt.Errorf("%q is no result, in its output:\n%s", text, out)
+			return nil, fmt.Errorf("%w, but %q, in its output:\n%s", errNoFigure, text, out)
 		}
 		values = append(values, v)
 	}
@@ -108,10 +112,13 @@ func counted(name string, guess float64, command func(a *arena, n int) (server, 
 			return nil, err
 		}
 		s, err := parse(out)
+		if err != nil {
+			return nil, err
+		}
 		if guess = s[rate]; s[mean] > 0 {
 			guess = 1e6 / (2 * s[mean])
 		}
-		return s, err
+		return s, nil
 	}}
 }
 

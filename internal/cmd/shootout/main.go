@@ -182,6 +182,10 @@ func compete(ctx context.Context, a *arena, all []*contender, rounds int, log io
 				continue
 			}
 			sample, err := c.run(ctx, a)
+			for again := 0; again < 3 && errors.Is(err, errNoFigure); again++ {
+				fmt.Fprintf(log, "%s gave no figure, and runs again\n", c.name)
+				sample, err = c.run(ctx, a)
+			}
 			if ctx.Err() != nil {
 				return errors.New("interrupted")
 			}

@@ -104,3 +104,17 @@ func TestRowFilter(t *testing.T) {
 	_, err = o.choose()
 	assert.ErrorContains(t, err, "no row matches")
 }
+
+func TestARunWithNoFigureIsRepeated(t *testing.T) {
+	perftest := func(averages ...string) *contender {
+		return &contender{run: func(context.Context, *arena) (sample, error) {
+			average := averages[0]
+			averages = averages[1:]
+			return parsePerftestBandwidth("MsgRate[Mpps]\n 65536 49 0.00 " + average + " 0.0\n")
+		}}
+	}
+	once, always := perftest("0.00", "2.00"), perftest("0.00", "inf", "0.00", "0.00")
+	require.NoError(t, compete(t.Context(), nil, []*contender{once, always}, 1, io.Discard))
+	assert.Equal(t, []sample{{bandwidth: 2 << 20}}, once.samples)
+	assert.ErrorIs(t, always.err, errNoFigure)
+}
