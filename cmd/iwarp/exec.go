@@ -17,6 +17,7 @@ type execOptions struct {
 	build        bool
 	libDir       string
 	loopbackOnly bool
+	noLoopback   bool
 }
 
 func newExecCommand() *cobra.Command {
@@ -38,6 +39,9 @@ takes Go, a C compiler, and the headers of libibverbs and librdmacm.`,
 			if len(args) == 0 && !o.build {
 				return usageErrorf("name a program to run, or give --build")
 			}
+			if o.loopbackOnly && o.noLoopback {
+				return usageErrorf("--loopback-only and --no-loopback contradict each other")
+			}
 			if o.backend.Name() != "emul" {
 				return usageErrorf("exec is for the emulator; a program uses real devices by itself")
 			}
@@ -53,6 +57,7 @@ takes Go, a C compiler, and the headers of libibverbs and librdmacm.`,
 	fs.BoolVar(&o.build, "build", false, "build the C library first; with no program, print the path to preload")
 	fs.StringVar(&o.libDir, "libdir", "", "`folder` of the C library (default: in the user's cache)")
 	fs.BoolVar(&o.loopbackOnly, "loopback-only", false, "show loopback as the only network interface, for libfabric, which skips it")
+	fs.BoolVar(&o.noLoopback, "no-loopback", false, "tie no device to loopback, for a libfabric server with clients on other hosts")
 	o.backend.AddFlags(fs)
 	choice := fs.Lookup("backend")
 	choice.Hidden = true

@@ -88,5 +88,8 @@ func (o *execOptions) environ(library string) ([]string, error) {
 	if o.loopbackOnly {
 		env = append(env, "IWARP_LOOPBACK_ONLY=1")
 	}
+	if o.noLoopback {
+		env = append(env, "IWARP_NO_LOOPBACK=1")
+	}
 	return (&exec.Cmd{Env: env}).Environ(), nil // which keeps the last of each name; getenv takes the first
 }

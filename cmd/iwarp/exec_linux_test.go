@@ -22,6 +22,7 @@ func TestExecRefusals(t *testing.T) {
 	runCLI(t, "exec").fails(t, exitUsage, "name a program")
 	runCLI(t, "exec", "--profile", "none-such", "true").fails(t, exitUsage, "--profile")
 	runCLI(t, "exec", "--backend", "ibv", "true").fails(t, exitUsage, "for the emulator")
+	runCLI(t, "exec", "--loopback-only", "--no-loopback", "true").fails(t, exitUsage, "contradict")
 	runCLI(t, "exec", "--libdir", dir, "true").fails(t, exitFailed, "iwarp exec --build --libdir "+dir)
 
 	for _, name := range []string{clib.Front, clib.Engine} {

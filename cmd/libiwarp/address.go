@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
 	"syscall"
@@ -99,12 +100,16 @@ func (id *cmID) route(source, remote netip.Addr) (netip.Addr, error) {
 	return ep.LocalAddr().Addr(), id.setDevice(ep.Device())
 }
 
+// noLoopback leaves an id that is bound to loopback without a device, as Linux
+// does. Only then does libfabric look for the host's other addresses.
+var noLoopback = slices.Contains([]string{"1", "true"}, os.Getenv("IWARP_NO_LOOPBACK"))
+
 func (id *cmID) bind(source netip.AddrPort) (err error) {
 	addr, port := source.Addr(), source.Port()
 	if id.inherited = inherit(source); id.inherited == nil {
 		port, err = id.reserve(source)
 	}
-	if err == nil && !addr.IsUnspecified() {
+	if err == nil && !addr.IsUnspecified() && (!noLoopback || !addr.IsLoopback()) {
 		_, err = id.route(addr, addr)
 	}
 	if err != nil {

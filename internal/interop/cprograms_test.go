@@ -112,6 +112,7 @@ func testCases(t *testing.T, emulated runner) {
 	flags := map[string][]string{
 		"late_receive":                 {"--recv-wait", "1m"},
 		"exit_gives_up_on_a_deaf_peer": {"--recv-wait", "1m"},
+		"deviceless_loopback":          {"--no-loopback"},
 		"listening_again":              {"--refused-wait", "1m"},
 	}
 	// The cases that are not listed must print nothing.

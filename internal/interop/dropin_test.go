@@ -97,7 +97,7 @@ func (p cProgram) check(t *testing.T, addr string, server, client runner) {
 // Each program runs under "iwarp exec" against itself on the device.
 func TestDropin(t *testing.T) {
 	addr := iwarpAddr(t)
-	emulated := underExec(t, iwarpBinary(t)).with(unhurried...)
+	emulated := underExec(t, iwarpBinary(t)).with(unhurried...).with("--no-loopback")
 	for i, p := range append(cPrograms(), fiPingpong("msg")) {
 		// perftest takes seconds to start, so the short run has one role of each test.
 		slow := testing.Short() && (strings.HasPrefix(p.name, "ib_") || strings.HasPrefix(p.name, "fi_"))

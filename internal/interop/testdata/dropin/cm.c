@@ -135,6 +135,14 @@ CASE(not_listening_again)
 	CHECK(event(a.events, RDMA_CM_EVENT_REJECTED)->param.conn.private_data == NULL);
 }
 
+// It needs --no-loopback.
+CASE(deviceless_loopback)
+{
+	CHECK(!listener()->verbs);
+	pair(&a, &b);
+	ping(&a, &b);
+}
+
 CASE(abandoned_connect)
 {
 	struct rdma_cm_id *l = listener();
