@@ -99,12 +99,11 @@ func TestDropin(t *testing.T) {
 	addr := iwarpAddr(t)
 	emulated := underExec(t, iwarpBinary(t)).with(unhurried...).with("--no-loopback")
 	for i, p := range append(cPrograms(), fiPingpong("msg")) {
-		// perftest takes seconds to start, so the short run has one role of each test.
-		slow := testing.Short() && (strings.HasPrefix(p.name, "ib_") || strings.HasPrefix(p.name, "fi_"))
-		if !slow || i%2 == 0 {
+		// A program takes seconds to start in the lab, so the short run has one role of each.
+		if !testing.Short() || i%2 == 1 {
 			t.Run(p.name+"/client", func(t *testing.T) { p.check(t, addr, asShipped, emulated) })
 		}
-		if !slow || i%2 == 1 {
+		if !testing.Short() || i%2 == 0 {
 			t.Run(p.name+"/server", func(t *testing.T) {
 				// On iWARP devices, rping's client fails with -q, in rdma_establish.
 				p.client = strings.Replace(p.client, "rping -q", "rping", 1)
