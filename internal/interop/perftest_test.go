@@ -105,6 +105,9 @@ func (c perftestCase) runBothWays(t *testing.T, addr, iwarp, backend string) {
 			flags := append(strings.Fields(c.flags), "-R", "-F", "-p", port)
 			stockArgs := append([]string{"ib_" + c.test}, flags...)
 			ourArgs := append([]string{iwarp, "ib_" + c.test, "--backend", backend, "--out_json_file", file}, flags...)
+			if backend == "emul" { // with -a, perftest fills 16 MiB before it accepts, which is slow in the lab
+				ourArgs = append(ourArgs, "--handshake-timeout", patience.String())
+			}
 			var stock, ours *process
 			if role == "client" {
 				stock = start(t, stockArgs...).listening(port)
