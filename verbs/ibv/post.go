@@ -24,6 +24,8 @@ func allocate[T any](extra int) *T {
 
 func free[T any](p *T) { C.free(unsafe.Pointer(p)) }
 
+func deviceAddress(b []byte) C.uint64_t { return C.uint64_t(uintptr(unsafe.Pointer(&b[0]))) }
+
 // A scratch is the C memory behind a batch: its elements, then the data that
 // it sends inline. C never sees Go memory that is not pinned.
 type scratch struct {
@@ -52,7 +54,7 @@ func (s *scratch) add(sgl []verbs.SGE) C.int {
 	for i := range sgl {
 		if buf := sgl[i].Buf; len(buf) > 0 {
 			s.sges[n] = C.struct_ibv_sge{
-				addr: C.uint64_t(address(&buf[0])), length: C.uint32_t(len(buf)), lkey: C.uint32_t(sgl[i].LKey),
+				addr: deviceAddress(buf), length: C.uint32_t(len(buf)), lkey: C.uint32_t(sgl[i].LKey),
 			}
 			n++
 		}
@@ -71,7 +73,7 @@ func (s *scratch) addInline(sgl []verbs.SGE) C.int {
 	for i := range sgl {
 		n += copy(s.inline[n:], sgl[i].Buf)
 	}
-	s.sges[0] = C.struct_ibv_sge{addr: C.uint64_t(address(&s.inline[0])), length: C.uint32_t(n)}
+	s.sges[0] = C.struct_ibv_sge{addr: deviceAddress(s.inline), length: C.uint32_t(n)}
 	s.sges, s.inline = s.sges[1:], s.inline[n:]
 	return 1
 }
