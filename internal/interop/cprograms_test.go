@@ -61,7 +61,7 @@ func testStock(t *testing.T, iwarp string, emulated runner) {
 	for _, line := range []string{"ib_send_lat -e", "ib_read_bw -e", "ib_atomic_lat", "ib_write_bw -l 8 -b"} {
 		t.Run(line, func(t *testing.T) {
 			line += " -R -F -p PORT -n 96"
-			cProgram{server: line, client: line + " ADDR", prints: `(?m)^ \d+ +\d+ +\d`}.check(t, loopback, emulated, emulated)
+			cProgram{server: line, client: line + " ADDR", prints: `(?m)^ \d+ +\d+ +` + figure}.check(t, loopback, emulated, emulated)
 		})
 	}
 	// rsocket is the real librdmacm's, on top of our ids.
@@ -92,11 +92,9 @@ func testStock(t *testing.T, iwarp string, emulated runner) {
 			prints: `(?s)latency += .*bw += .*bw += .*msg_rate += `,
 		}.check(t, loopback, patient, patient)
 	})
-	for _, p := range []cProgram{fiPingpong("msg"), fiPingpong("rdm")} {
-		t.Run(p.name, func(t *testing.T) {
-			p.check(t, loopback, emulated.with("--loopback-only"), emulated.with("--loopback-only"))
-		})
-	}
+	t.Run(fiPingpong.name, func(t *testing.T) {
+		fiPingpong.check(t, loopback, emulated.with("--loopback-only"), emulated.with("--loopback-only"))
+	})
 }
 
 // testCases runs each case of testdata/dropin, and checks its stderr too.

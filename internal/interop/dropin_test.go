@@ -20,6 +20,10 @@ type cProgram struct {
 	goServer, goClient string
 }
 
+// figure starts a result of perftest's. Its times are inf if the machine was too
+// busy for it to measure the CPU's clock.
+const figure = `(\d|inf )`
+
 func cPrograms() []cProgram {
 	const rping = " -a ADDR -p PORT -C 5 -S 4000 -V"
 	programs := []cProgram{
@@ -37,19 +41,19 @@ func cPrograms() []cProgram {
 	for _, test := range []string{"send_lat", "write_lat", "read_lat", "send_bw", "write_bw", "read_bw"} {
 		line := test + " -R -F -p PORT -s 1024 -n 100"
 		programs = append(programs, cProgram{
-			name: "ib_" + test, server: "ib_" + line, client: "ib_" + line + " ADDR", prints: `(?m)^ 1024 +100 +\d`,
+			name: "ib_" + test, server: "ib_" + line, client: "ib_" + line + " ADDR", prints: `(?m)^ 1024 +100 +` + figure,
 			goServer: line + " --bind ADDR", goClient: line + " ADDR",
 		})
 	}
 	return programs
 }
 
-// fiPingpong needs to be told its kind of endpoint, since its default is datagrams.
-func fiPingpong(endpoint string) cProgram {
-	line := "fi_pingpong -p verbs -c -I 20 -S 4096 -e " + endpoint
-	return cProgram{
-		name: "fi_pingpong-" + endpoint, server: line + " -B PORT", client: line + " -P PORT ADDR", prints: `(?m)^4k +20 +=20 `,
-	}
+// fi_pingpong's default endpoint is for datagrams. With rdm, libfabric 1.17 crashes
+// if the last message and the disconnection both come between two of its polls.
+const fiLine = "fi_pingpong -p verbs -c -I 20 -S 4096 -e msg"
+
+var fiPingpong = cProgram{
+	name: "fi_pingpong", server: fiLine + " -B PORT", client: fiLine + " -P PORT ADDR", prints: `(?m)^4k +20 +=20 `,
 }
 
 // A runner turns a command line into the arguments of start.
@@ -98,7 +102,7 @@ func (p cProgram) check(t *testing.T, addr string, server, client runner) {
 func TestDropin(t *testing.T) {
 	addr := iwarpAddr(t)
 	emulated := underExec(t, iwarpBinary(t)).with(unhurried...).with("--no-loopback")
-	for i, p := range append(cPrograms(), fiPingpong("msg")) {
+	for i, p := range append(cPrograms(), fiPingpong) {
 		// A program takes seconds to start in the lab, so the short run has one role of each.
 		if !testing.Short() || i%2 == 1 {
 			t.Run(p.name+"/client", func(t *testing.T) { p.check(t, addr, asShipped, emulated) })

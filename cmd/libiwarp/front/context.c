@@ -11,12 +11,14 @@
 static int poll_cq(struct ibv_cq *cq, int max, struct ibv_wc *wc)
 {
 	PER_THREAD unsigned empty;
-	int n = 0, err = CALL(goPollCQ, cq, max, wc, &n);
 
+	// Not after the poll, whose answer would then be stale: a program could learn
+	// of a disconnection and not of the message before it.
+	if (++empty % POLLS_PER_YIELD == 0)
+		sched_yield();
+	int n = 0, err = CALL(goPollCQ, cq, max, wc, &n);
 	if (n)
 		empty = 0;
-	else if (++empty % POLLS_PER_YIELD == 0)
-		sched_yield();
 	return n ? n : -err;
 }
 
