@@ -43,8 +43,10 @@ jobs:
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
-      - name: Build and vet for every system, and test on 32 bits and big-endian
-        run: .ci/platforms build 386 s390x
+      - name: Build and vet for every system, and test on 32 bits, Arm and big-endian
+        run: |
+          .ci/platforms --full build
+          .ci/platforms 386 arm64 s390x
       - name: Build the backend for real adapters
         run: |
           .ci/need libibverbs-dev librdmacm-dev
