@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -34,6 +35,9 @@ func TestMain(m *testing.M) {
 // descriptors lists the open sockets, pipes, epoll sets and the like, where the
 // system tells.
 func descriptors() (open []string) {
+	if runtime.GOOS != "linux" {
+		return nil // under Wine, /proc would show Wine's own
+	}
 	const dir = "/proc/self/fd/"
 	entries, _ := os.ReadDir(dir)
 	for _, e := range entries {

@@ -51,18 +51,21 @@ type reportKey struct {
 }
 
 // found reports a misuse of object, by r if that is not nil.
-func (c *checker) found(kind MisuseKind, object any, r *request, format string, args ...any) *Misuse {
-	m := &Misuse{Kind: kind, Object: object, detail: fmt.Sprintf(format, args...)}
+func (c *checker) found(kind MisuseKind, object any, r *request, format string, args ...any) {
+	c.submit(&Misuse{Kind: kind, Object: object, detail: fmt.Sprintf(format, args...)}, r)
+}
+
+// submit completes m, and reports it unless its place has been reported.
+func (c *checker) submit(m *Misuse, r *request) {
 	if r != nil {
 		m.Request, m.Site = &Request{ID: r.ID, Op: r.Op}, r.posted.site()
 	} else {
-		m.Site = c.created[object].site()
+		m.Site = c.created[m.Object].site()
 	}
-	if key := (reportKey{kind, noun(object), m.Site}); !c.reported[key] {
+	if key := (reportKey{m.Kind, noun(m.Object), m.Site}); !c.reported[key] {
 		c.reported[key] = true
 		c.report(m)
 	}
-	return m
 }
 
 func noun(object any) string {
@@ -201,7 +204,8 @@ func (c *checker) failIfHeld(qp verbs.QP, sq *sendQueue) {
 	c.mu.Lock()
 	var m *Misuse
 	if sq.release() && counters.Received.FPDUs == 0 {
-		m = c.sendFirst(qp, sq)
+		m = sendFirst(qp)
+		c.submit(m, sq.first)
 	}
 	c.mu.Unlock()
 	if m != nil {
@@ -209,7 +213,7 @@ func (c *checker) failIfHeld(qp verbs.QP, sq *sendQueue) {
 	}
 }
 
-func (c *checker) sendFirst(qp verbs.QP, sq *sendQueue) *Misuse {
-	return c.found(SendFirst, qp, sq.first, "QP %d accepted a connection with no RTR, so an adapter sends nothing "+
-		"until the initiator has; let the initiator speak first", qp.Num())
+func sendFirst(qp verbs.QP) *Misuse {
+	return &Misuse{Kind: SendFirst, Object: qp, detail: fmt.Sprintf("QP %d accepted a connection with no RTR, so an adapter sends nothing "+
+		"until the initiator has; let the initiator speak first", qp.Num())}
 }

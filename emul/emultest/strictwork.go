@@ -145,7 +145,7 @@ func (c *checker) onRetire(r emul.Retired) verbs.Status {
 	} else if sq := c.sends[r.QP]; sq != nil {
 		sq.finished = r.Seq + 1
 		if sq.release() && r.Status == verbs.StatusFlushed {
-			c.sendFirst(r.QP, sq) // one side gave up waiting
+			c.submit(sendFirst(r.QP), sq.first) // one side gave up waiting
 		}
 		if r.Status != verbs.StatusOK {
 			c.settle(r.QP, sq, sq.finished)

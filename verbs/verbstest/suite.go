@@ -2,6 +2,7 @@ package verbstest
 
 import (
 	"os"
+	"runtime"
 	"testing"
 	"time"
 
@@ -93,6 +94,9 @@ func Run(t *testing.T, cfg Config) {
 
 // countDescriptors is always 0 on a system without /proc.
 func countDescriptors() int {
+	if runtime.GOOS != "linux" {
+		return 0 // under Wine, /proc would show Wine's own
+	}
 	fds, _ := os.ReadDir("/proc/self/fd")
 	return len(fds)
 }
