@@ -92,7 +92,7 @@ func Run(t *testing.T, cfg Config) {
 	assert.LessOrEqual(t, countDescriptors(), descriptors, "descriptors outlived Provider.Close")
 }
 
-// countDescriptors is always 0 on a system without /proc.
+// countDescriptors is always 0 except on Linux.
 func countDescriptors() int {
 	if runtime.GOOS != "linux" {
 		return 0 // under Wine, /proc would show Wine's own
