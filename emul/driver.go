@@ -12,11 +12,6 @@ import (
 )
 
 const (
-	// Two ticks pass before the driver sees that polling has stopped.
-	tickPeriod = 900 * time.Microsecond
-	// Callers who are polling anyway take the tick a little sooner, and so spare
-	// themselves a thread that wakes on their processor.
-	earlyTick = 600 * time.Microsecond
 	// driverSpin is how many times the driver looks for a peer's next Read before
 	// it sleeps.
 	driverSpin = 128
@@ -28,7 +23,7 @@ const (
 type driver struct {
 	idle, crowd sock.Set
 	idleFile    *os.File // idle, in Go's poller
-	timer       sock.Timer
+	alarm       *sock.Alarm
 	users       latch // of those descriptors
 	done        chan struct{}
 	epoch       time.Time
@@ -38,25 +33,23 @@ type driver struct {
 
 	crowdPolled atomic.Bool
 	contended   atomic.Bool  // other goroutines were lately waiting for a processor
-	lastTick    atomic.Int64 // 0 while the timer is off
+	lastTick    atomic.Int64 // 0 while the alarm is off
 
 	tickMu  sync.Mutex
 	ticking []*rawLink // what a tick has taken from attended
 
 	mu       sync.Mutex
 	attended []*rawLink // owned by callers, or holding posts
+	alarmAt  time.Duration
 }
 
 func startDriver() (*driver, error) {
-	d := &driver{links: map[sock.FD]*rawLink{}, done: make(chan struct{}), epoch: time.Now().Add(-time.Second)}
-	var idleErr, crowdErr, timerErr error
+	d := &driver{links: map[sock.FD]*rawLink{}, done: make(chan struct{}), epoch: tickEpoch()}
+	var idleErr, crowdErr, alarmErr error
 	d.idle, idleErr = sock.NewSet()
 	d.crowd, crowdErr = sock.NewSet()
-	d.timer, timerErr = sock.NewTimer()
-	err := errors.Join(idleErr, crowdErr, timerErr)
-	if err == nil {
-		err = d.idle.Watch(sock.FD(d.timer), 0, sock.Readable)
-	}
+	d.alarm, alarmErr = sock.NewAlarm(d.idle)
+	err := errors.Join(idleErr, crowdErr, alarmErr)
 	if err == nil {
 		d.idleFile, err = d.idle.File()
 	}
@@ -64,7 +57,7 @@ func startDriver() (*driver, error) {
 		// Those that failed are -1, which closes nothing.
 		d.idle.Close()
 		d.crowd.Close()
-		d.timer.Close()
+		d.alarm.Close()
 		return nil, err
 	}
 	go d.run()
@@ -77,7 +70,7 @@ func (d *driver) close() {
 	_ = d.idleFile.Close() // nothing was written
 	<-d.done
 	d.crowd.Close()
-	d.timer.Close()
+	d.alarm.Close()
 }
 
 func (d *driver) now() time.Duration { return time.Since(d.epoch) }
@@ -141,8 +134,8 @@ func (d *driver) serve(set sock.Set, wait bool) (ready int, asked bool) {
 	fds := set.Ready(&buf)
 	d.users.leave()
 	for _, fd := range fds {
-		if fd == sock.FD(d.timer) {
-			d.tick(wait)
+		if d.alarm.Owns(fd) {
+			d.tick(wait, true)
 			continue
 		}
 		d.linksMu.RLock()
@@ -185,83 +178,4 @@ func (d *driver) yield(misses uint32) {
 		runtime.Gosched()
 		d.contended.Store(d.now()-start > nobodyRan || runtime.GOMAXPROCS(0) == 1)
 	}
-}
-
-// attend has the link ticked until it says that it needs no more.
-func (d *driver) attend(l *rawLink) {
-	if l.attended {
-		return
-	}
-	l.attended = true
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.attended = append(d.attended, l)
-	if d.lastTick.Load() == 0 {
-		d.setTimer()
-	}
-}
-
-// setTimer runs the timer if any link needs it. d.mu is held.
-func (d *driver) setTimer() {
-	if !d.users.enter() {
-		return
-	}
-	defer d.users.leave()
-	if len(d.attended) == 0 {
-		d.lastTick.Store(0)
-		d.timer.Set(0)
-		return
-	}
-	d.lastTick.Store(int64(d.now()))
-	d.timer.Set(tickPeriod)
-}
-
-func (d *driver) tickEarly() {
-	if last := d.lastTick.Load(); last != 0 && d.now()-time.Duration(last) >= earlyTick {
-		d.tick(false)
-	}
-}
-
-func (d *driver) tick(wait bool) {
-	if wait {
-		d.tickMu.Lock()
-	} else if !d.tickMu.TryLock() {
-		return
-	}
-	defer d.tickMu.Unlock()
-	if last := d.lastTick.Load(); last != 0 && d.now()-time.Duration(last) < earlyTick {
-		return // another has just done it
-	}
-	d.mu.Lock()
-	d.ticking, d.attended = d.attended, d.ticking[:0]
-	d.mu.Unlock()
-	crowdPolled, kept := d.crowdPolled.Swap(false), d.ticking[:0]
-	for _, l := range d.ticking {
-		keep := true // a link that is in use now is being looked after
-		if l.q.mu.TryLock() {
-			keep = l.tick(crowdPolled)
-			l.q.unlock()
-		}
-		if keep {
-			kept = append(kept, l)
-		}
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.attended = append(d.attended, kept...)
-	clear(d.ticking)
-	d.setTimer()
-}
-
-// eachAttended calls f, which may lock the link's QP, for each attended link.
-func (d *driver) eachAttended(f func(*rawLink)) {
-	d.tickMu.Lock()
-	defer d.tickMu.Unlock()
-	d.mu.Lock()
-	d.ticking = append(d.ticking[:0], d.attended...)
-	d.mu.Unlock()
-	for _, l := range d.ticking {
-		f(l)
-	}
-	clear(d.ticking)
 }

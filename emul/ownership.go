@@ -133,8 +133,9 @@ func (l *rawLink) peek() {
 	}
 }
 
-// tick reports whether the link needs more ticks.
-func (l *rawLink) tick(crowdPolled bool) bool {
+// tick reports whether the link needs more ticks. If the alarm rang, nobody has
+// polled for a while, whatever they did after the last tick.
+func (l *rawLink) tick(crowdPolled, rang bool) bool {
 	if l.held > 0 && !l.q.ended {
 		l.flush()
 	}
@@ -143,7 +144,7 @@ func (l *rawLink) tick(crowdPolled bool) bool {
 	l.quiet++
 	switch {
 	case l.q.ended || l.owner == ownedByDriver:
-	case !polled:
+	case !polled || rang:
 		l.handBack()
 		for _, c := range l.q.cqs() {
 			if c != nil {

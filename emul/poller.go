@@ -13,6 +13,8 @@ const (
 	yieldEvery   = 8
 	// idleEvery is how often a caller with busy sockets looks at the idle ones.
 	idleEvery = 16
+	// clockEvery is how often a poll with no traffic looks whether a tick is due.
+	clockEvery = 32
 	// A Wait whose spins keep failing spins in full only every respinEvery times.
 	respinEvery = 8
 )
@@ -22,6 +24,7 @@ type poller struct {
 	polls   atomic.Uint32 // calls of Poll and Wait
 	empties atomic.Uint32 // drives since the last sleep
 	moves   atomic.Uint32 // times that a QP had traffic
+	clocked atomic.Uint32 // moves, when a poll last read the clock
 	seen    atomic.Uint32 // the progress as of the last idle poll
 	misses  atomic.Uint32 // idle polls since that changed
 	failed  atomic.Uint32 // spins in a row that ended in parking
@@ -109,7 +112,12 @@ func (c *cq) drive() {
 		return
 	}
 	c.flushHeld()
-	d.tickEarly()
+	empties := p.empties.Add(1)
+	// The poll after a post is the best time for a tick, as the peer is busy.
+	if moves := p.moves.Load(); moves != p.clocked.Load() || empties%clockEvery == 0 {
+		p.clocked.Store(moves)
+		d.tickIfDue()
+	}
 	busy := p.crowd.Load()
 	if busy > 0 {
 		d.serveCrowd()
@@ -124,7 +132,6 @@ func (c *cq) drive() {
 			}
 		}
 	}
-	empties := p.empties.Add(1)
 	if busy == p.links.Load() {
 		return
 	}
@@ -161,7 +168,7 @@ func (c *cq) idle(seen uint32) {
 // peeked is idle for a caller that polls memory.
 func (c *cq) peeked(seen uint32) {
 	if d := c.p.driver; d != nil {
-		d.tickEarly()
+		d.tickIfDue()
 	}
 	c.idle(seen)
 }

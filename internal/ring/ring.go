@@ -27,7 +27,9 @@ func (q *Queue[T]) Push() *T {
 // Pop drops the oldest element.
 func (q *Queue[T]) Pop() {
 	q.head = (q.head + 1) & (len(q.slots) - 1)
-	q.n--
+	if q.n--; q.n == 0 {
+		q.head = 0 // a short queue stays in the cache
+	}
 }
 
 // Reserve makes room for n elements in all.

@@ -5,13 +5,14 @@ import (
 	"io"
 	"net"
 	"os"
+	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// Raw reports whether FD, Set and Timer work on this system.
+// Raw reports whether FD, Set and Alarm work on this system.
 const Raw = true
 
 // Dup returns a descriptor for c's socket. Closing c then takes the socket out
@@ -75,7 +76,7 @@ func received(n uintptr, errno unix.Errno) (int, error) {
 // Recv reads into b, which must not be empty. With nothing to read it returns
 // 0 and no error.
 func (fd FD) Recv(b []byte) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), 0, 0, 0)
 	return received(n, errno)
 }
 
@@ -87,7 +88,7 @@ func (fd FD) RecvParts(v *Vector, parts [][]byte) (int, error) {
 	}
 	msg := unix.Msghdr{Iov: &v.iovs[0]}
 	msg.SetIovlen(len(v.iovs))
-	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0)
+	n, _, errno := syscall.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0)
 	return received(n, errno)
 }
 
@@ -96,7 +97,7 @@ func (fd FD) Send(b []byte) (int, error) { return fd.send(b, 0) }
 
 func (fd FD) send(b []byte, flags uintptr) (int, error) {
 	raceSync()
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)),
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)),
 		flags|unix.MSG_NOSIGNAL, 0, 0)
 	return sent(n, errno)
 }
@@ -114,7 +115,7 @@ func (fd FD) SendRecords(v *Vector, parts [][]byte, records []int, sealed bool) 
 	}
 	v.layOut(parts, records)
 	raceSync()
-	r, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&v.msgs[0])), uintptr(len(v.msgs)),
+	r, _, errno := syscall.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&v.msgs[0])), uintptr(len(v.msgs)),
 		flags|unix.MSG_NOSIGNAL, 0, 0)
 	count, err := sent(r, errno)
 	total := 0
@@ -154,7 +155,7 @@ func (v *Vector) layOut(parts [][]byte, records []int) {
 func (fd FD) MSS() int {
 	var mss int32
 	size := uint32(unsafe.Sizeof(mss))
-	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG,
+	_, _, _ = syscall.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG,
 		uintptr(unsafe.Pointer(&mss)), uintptr(unsafe.Pointer(&size)), 0)
 	return int(mss)
 }

@@ -10,19 +10,19 @@ import (
 	"time"
 )
 
-// Raw reports whether FD, Set and Timer work on this system. Here none can be
+// Raw reports whether FD, Set and Alarm work on this system. Here none can be
 // made, and the rest of this file only lets their users compile.
 const Raw = false
 
 type (
 	Vector struct{}
 	Set    int32
-	Timer  FD
+	Alarm  struct{}
 )
 
-func Dup(net.Conn) (FD, error) { return 0, errors.ErrUnsupported }
-func NewSet() (Set, error)     { return 0, errors.ErrUnsupported }
-func NewTimer() (Timer, error) { return 0, errors.ErrUnsupported }
+func Dup(net.Conn) (FD, error)     { return 0, errors.ErrUnsupported }
+func NewSet() (Set, error)         { return 0, errors.ErrUnsupported }
+func NewAlarm(Set) (*Alarm, error) { return nil, errors.ErrUnsupported }
 
 // SetUserTimeout leaves unacknowledged data to the system's own time-out.
 func SetUserTimeout(net.Conn, time.Duration) error { return nil }
@@ -46,5 +46,6 @@ func (Set) Ready(*[MaxReady]FD) []FD       { return nil }
 func (Set) File() (*os.File, error)        { return nil, errors.ErrUnsupported }
 func (Set) Close()                         {}
 
-func (Timer) Set(time.Duration) {}
-func (Timer) Close()            {}
+func (*Alarm) Owns(FD) bool      { return false }
+func (*Alarm) Set(time.Duration) {}
+func (*Alarm) Close()            {}

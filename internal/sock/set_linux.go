@@ -2,7 +2,7 @@ package sock
 
 import (
 	"os"
-	"time"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -41,7 +41,7 @@ func (s Set) Watch(fd FD, was, now Events) error {
 // Ready returns, in fds, descriptors that are ready now.
 func (s Set) Ready(fds *[MaxReady]FD) []FD {
 	var events [MaxReady]unix.EpollEvent
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(s), uintptr(unsafe.Pointer(&events[0])), MaxReady, 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(s), uintptr(unsafe.Pointer(&events[0])), MaxReady, 0, 0, 0)
 	if errno != 0 {
 		return nil
 	}
@@ -62,22 +62,3 @@ func (s Set) File() (*os.File, error) {
 
 // Close closes the set.
 func (s Set) Close() { FD(s).Close(false) }
-
-// A Timer is a descriptor that becomes readable at a set time. Go's own timers
-// fire about a millisecond late, and arming one can wake a thread.
-type Timer FD
-
-// NewTimer makes a timer that is not running.
-func NewTimer() (Timer, error) {
-	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
-	return Timer(fd), os.NewSyscallError("timerfd_create", err)
-}
-
-// Set makes the timer unreadable until d has passed, or for good if d is 0.
-func (t Timer) Set(d time.Duration) {
-	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}
-	_ = unix.TimerfdSettime(int(t), 0, &spec, nil) // fails only on a bad argument
-}
-
-// Close closes the timer.
-func (t Timer) Close() { FD(t).Close(false) }

@@ -46,9 +46,13 @@ func words(format string, args ...any) []string { return strings.Fields(fmt.Spri
 
 func wholeSeconds(d time.Duration) int { return int(math.Ceil(d.Seconds())) }
 
+// margin is unmeasured, as are sockperf's first 0.4 s and UCX's first tenth. Linux
+// often starts both ends on one processor, and takes a while to part them.
+const margin = 200 * time.Millisecond
+
 // ours runs "iwarp args" by the clock.
 func ours(args string) *contender {
-	return oursFor(args, func(a *arena) string { return fmt.Sprintf("-D %g -f 0", a.time.Seconds()) })
+	return oursFor(args, func(a *arena) string { return fmt.Sprintf("-D %g -f %g", (a.time+2*margin).Seconds(), margin.Seconds()) })
 }
 
 func oursFor(args string, timing func(*arena) string) *contender {
