@@ -89,7 +89,7 @@ func (c *cq) push(e *cqe, solicited bool) {
 func (c *cq) notify(urgent bool) {
 	switch {
 	case c.channel == nil:
-		signal(c.wake)
+		c.wakeWaiter()
 	case c.armed && (urgent || c.armedTo == verbs.NotifyAll):
 		c.armed = false
 		c.sleepers.Add(-1)
@@ -105,7 +105,12 @@ func (c *cq) wreck(err error) {
 		e.freed.Add(uint64(e.slots))
 	}
 	c.ready.Store(true)
+	c.wakeWaiter()
+}
+
+func (c *cq) wakeWaiter() {
 	signal(c.wake)
+	c.p.driver.rouse(c)
 }
 
 // overrun is wreck with an event. It returns err, or nil if the CQ had failed before.
@@ -163,7 +168,7 @@ func (c *cq) take(wcs []verbs.Completion) (int, error) {
 	if c.err == nil && c.entries.Len() == 0 {
 		c.ready.Store(false)
 	} else if c.channel == nil && c.sleepers.Load() > 0 {
-		signal(c.wake) // for the next waiter
+		c.wakeWaiter() // the next one
 	}
 	if c.err != nil {
 		return 0, fmt.Errorf("poll: %w", c.err)
@@ -194,7 +199,7 @@ func (c *cq) Wait(ctx context.Context, wcs []verbs.Completion) (int, error) {
 		if n, err := c.take(wcs); n > 0 || err != nil {
 			return n, err
 		}
-		if c.spin(ctx); c.ready.Load() {
+		if c.spin(ctx); c.ready.Load() || c.doze(ctx) || c.ready.Load() {
 			continue
 		}
 		if err := c.park(ctx); err != nil {
@@ -207,12 +212,12 @@ func (c *cq) park(ctx context.Context) error {
 	c.sleepers.Add(1)
 	defer c.sleepers.Add(-1)
 	c.handBack()
-	// Under the lock, so that a push either shows here or sees the sleeper.
-	c.mu.Lock()
-	ready := c.ready.Load()
-	c.mu.Unlock()
-	if ready {
+	if c.readyForSleeper() {
 		return nil
+	}
+	if d := c.p.driver; d != nil && c.p.cfg.Spin == verbs.None {
+		start := d.now()
+		defer func() { c.poller.brisk.Store(d.now()-start < briskWait) }()
 	}
 	select {
 	case <-c.wake:
@@ -220,6 +225,13 @@ func (c *cq) park(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// readyForSleeper looks under the lock, so that a push either shows or sees the sleeper.
+func (c *cq) readyForSleeper() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.ready.Load()
 }
 
 func (c *cq) Arm(when verbs.Notify) error {

@@ -24,6 +24,7 @@ type driver struct {
 	idle, crowd sock.Set
 	idleFile    *os.File // idle, in Go's poller
 	alarm       *sock.Alarm
+	bell        sock.Bell
 	users       latch // of those descriptors
 	done        chan struct{}
 	epoch       time.Time
@@ -31,6 +32,7 @@ type driver struct {
 	linksMu sync.RWMutex
 	links   map[sock.FD]*rawLink
 
+	dozer       atomic.Pointer[cq]
 	crowdPolled atomic.Bool
 	contended   atomic.Bool  // other goroutines were lately waiting for a processor
 	lastTick    atomic.Int64 // 0 while the alarm is off
@@ -45,11 +47,12 @@ type driver struct {
 
 func startDriver() (*driver, error) {
 	d := &driver{links: map[sock.FD]*rawLink{}, done: make(chan struct{}), epoch: tickEpoch()}
-	var idleErr, crowdErr, alarmErr error
+	var idleErr, crowdErr, alarmErr, bellErr error
 	d.idle, idleErr = sock.NewSet()
 	d.crowd, crowdErr = sock.NewSet()
 	d.alarm, alarmErr = sock.NewAlarm(d.idle)
-	err := errors.Join(idleErr, crowdErr, alarmErr)
+	d.bell, bellErr = sock.NewBell()
+	err := errors.Join(idleErr, crowdErr, alarmErr, bellErr)
 	if err == nil {
 		d.idleFile, err = d.idle.File()
 	}
@@ -58,6 +61,7 @@ func startDriver() (*driver, error) {
 		d.idle.Close()
 		d.crowd.Close()
 		d.alarm.Close()
+		d.bell.Close()
 		return nil, err
 	}
 	go d.run()
@@ -71,6 +75,7 @@ func (d *driver) close() {
 	<-d.done
 	d.crowd.Close()
 	d.alarm.Close()
+	d.bell.Close()
 }
 
 func (d *driver) now() time.Duration { return time.Since(d.epoch) }

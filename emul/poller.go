@@ -28,6 +28,7 @@ type poller struct {
 	seen    atomic.Uint32 // the progress as of the last idle poll
 	misses  atomic.Uint32 // idle polls since that changed
 	failed  atomic.Uint32 // spins in a row that ended in parking
+	brisk   atomic.Bool   // the last park was short
 
 	links  atomic.Int32               // raw sockets of the CQ's QPs
 	seats  [2]atomic.Pointer[rawLink] // those owned directly

@@ -77,6 +77,7 @@ func (d *driver) tick(wait, rang bool) {
 	if !d.tickDue() {
 		return // another has just done it
 	}
+	defer d.rouse(nil) // last, so that a doze which begins meanwhile is ended or gets a tick
 	d.mu.Lock()
 	d.ticking, d.attended = d.attended, d.ticking[:0]
 	d.mu.Unlock()

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Raw reports whether FD, Set and Alarm work on this system.
+// Raw reports whether FD, Set, Alarm and Bell work on this system.
 const Raw = true
 
 // Dup returns a descriptor for c's socket. Closing c then takes the socket out

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Raw reports whether FD, Set and Alarm work on this system. Here none can be
+// Raw reports whether FD, Set, Alarm and Bell work on this system. Here none can be
 // made, and the rest of this file only lets their users compile.
 const Raw = false
 
@@ -18,11 +18,13 @@ type (
 	Vector struct{}
 	Set    int32
 	Alarm  struct{}
+	Bell   FD
 )
 
 func Dup(net.Conn) (FD, error)     { return 0, errors.ErrUnsupported }
 func NewSet() (Set, error)         { return 0, errors.ErrUnsupported }
 func NewAlarm(Set) (*Alarm, error) { return nil, errors.ErrUnsupported }
+func NewBell() (Bell, error)       { return 0, errors.ErrUnsupported }
 
 // SetUserTimeout leaves unacknowledged data to the system's own time-out.
 func SetUserTimeout(net.Conn, time.Duration) error { return nil }
@@ -45,6 +47,10 @@ func (Set) Watch(FD, Events, Events) error { return errors.ErrUnsupported }
 func (Set) Ready(*[MaxReady]FD) []FD       { return nil }
 func (Set) File() (*os.File, error)        { return nil, errors.ErrUnsupported }
 func (Set) Close()                         {}
+
+func (Bell) Ring()         {}
+func (Bell) Await(FD) bool { return false }
+func (Bell) Close()        {}
 
 func (*Alarm) Owns(FD) bool      { return false }
 func (*Alarm) Set(time.Duration) {}
