@@ -13,4 +13,4 @@ import (
 //go:embed go.mod go.sum *.go mpa/*.go mpa/internal/*/* ddp/*.go rdmap/*.go verbs/*.go emul/*.go emul/*/*.go emul/internal/*/*.go
 //go:embed internal/*/*.go cmd/internal/backend/*.go cmd/libiwarp/*.go cmd/libiwarp/*.[ch] cmd/libiwarp/front/*.[ch]
 //go:linkname source
-var source embed.FS
+var source embed.FS //nolint:unused // linked by name

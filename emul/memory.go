@@ -69,6 +69,7 @@ func RegisterAt(domain verbs.PD, buf []byte, addr verbs.Addr, access verbs.Acces
 
 func (p *pd) register(buf []byte, base ddp.TO, access verbs.Access) (verbs.MR, error) {
 	m := &mr{member: member{dev: p.dev}}
+	m.p = p.p // a peer can find it once it has a key
 	m.grant = grant{pd: p, mr: m, buf: buf[:len(buf):len(buf)], base: base, access: access}
 	err := check.Region(len(buf), access)
 	if err == nil {

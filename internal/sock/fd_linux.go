@@ -63,12 +63,12 @@ func sent(n uintptr, errno unix.Errno) (int, error) {
 	return 0, errno
 }
 
-func received(n uintptr, errno unix.Errno) (int, error) {
+func (fd FD) received(n uintptr, errno unix.Errno) (int, error) {
+	if errno != unix.EAGAIN {
+		fd.raceAcquire()
+	}
 	if errno == 0 && n == 0 {
 		return 0, io.EOF
-	}
-	if errno != unix.EAGAIN {
-		raceSync()
 	}
 	return sent(n, errno)
 }
@@ -77,7 +77,7 @@ func received(n uintptr, errno unix.Errno) (int, error) {
 // 0 and no error.
 func (fd FD) Recv(b []byte) (int, error) {
 	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), 0, 0, 0)
-	return received(n, errno)
+	return fd.received(n, errno)
 }
 
 // RecvParts is Recv into several buffers.
@@ -89,14 +89,14 @@ func (fd FD) RecvParts(v *Vector, parts [][]byte) (int, error) {
 	msg := unix.Msghdr{Iov: &v.iovs[0]}
 	msg.SetIovlen(len(v.iovs))
 	n, _, errno := syscall.RawSyscall(unix.SYS_RECVMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), 0)
-	return received(n, errno)
+	return fd.received(n, errno)
 }
 
 // Send writes what it can of b.
 func (fd FD) Send(b []byte) (int, error) { return fd.send(b, 0) }
 
 func (fd FD) send(b []byte, flags uintptr) (int, error) {
-	raceSync()
+	raceRelease()
 	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)),
 		flags|unix.MSG_NOSIGNAL, 0, 0)
 	return sent(n, errno)
@@ -114,7 +114,7 @@ func (fd FD) SendRecords(v *Vector, parts [][]byte, records []int, sealed bool) 
 		return fd.send(parts[0], flags)
 	}
 	v.layOut(parts, records)
-	raceSync()
+	raceRelease()
 	r, _, errno := syscall.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&v.msgs[0])), uintptr(len(v.msgs)),
 		flags|unix.MSG_NOSIGNAL, 0, 0)
 	count, err := sent(r, errno)
@@ -165,13 +165,13 @@ func (fd FD) File() *os.File { return os.NewFile(uintptr(fd), "tcp") }
 
 // CloseWrite sends a FIN behind what has been written.
 func (fd FD) CloseWrite() error {
-	raceSync()
+	raceRelease()
 	return unix.Shutdown(int(fd), unix.SHUT_WR)
 }
 
 // Close closes the socket, with a RST if reset is set.
 func (fd FD) Close(reset bool) {
-	raceSync()
+	raceRelease()
 	if reset {
 		_ = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // a FIN will do instead
 	}

@@ -2,4 +2,5 @@
 
 package sock
 
-func raceSync() {}
+func raceRelease()      {}
+func (FD) raceAcquire() {}

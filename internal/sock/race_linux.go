@@ -2,10 +2,11 @@
 
 package sock
 
-import "sync/atomic"
+import "syscall"
 
-var order atomic.Uint32
+// Package syscall shows the race detector that what is read was written before.
+// These empty calls put raw sockets in the same order, so that it holds against
+// a net.Conn at the other end too.
 
-// raceSync shows the race detector that what is received was sent before, as
-// package syscall does for its own reads and writes.
-func raceSync() { order.Add(1) }
+func raceRelease()         { _, _ = syscall.Write(-1, nil) }
+func (fd FD) raceAcquire() { _, _ = syscall.Read(int(fd), nil) }

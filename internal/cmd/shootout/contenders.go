@@ -52,7 +52,9 @@ const margin = 200 * time.Millisecond
 
 // ours runs "iwarp args" by the clock.
 func ours(args string) *contender {
-	return oursFor(args, func(a *arena) string { return fmt.Sprintf("-D %g -f %g", (a.time+2*margin).Seconds(), margin.Seconds()) })
+	return oursFor(args, func(a *arena) string {
+		return fmt.Sprintf("-D %g -f %g", (a.time + 2*margin).Seconds(), margin.Seconds())
+	})
 }
 
 func oursFor(args string, timing func(*arena) string) *contender {
