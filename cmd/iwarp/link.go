@@ -185,7 +185,7 @@ func bothEnds(ctx context.Context, server, client func(context.Context) error) e
 		}
 		stopClient()
 		// A server that only saw its client go knows less of the cause.
-		if cause := <-ran; peerGone(err) && (ctx.Err() != nil || cause != nil && !errors.Is(cause, context.Canceled)) {
+		if cause := <-ran; ctx.Err() != nil || cause != nil && peerGone(err) && !errors.Is(cause, context.Canceled) {
 			return cause
 		}
 		return err
