@@ -64,6 +64,12 @@ func testStock(t *testing.T, iwarp string, emulated runner) {
 			cProgram{server: line, client: line + " ADDR", prints: `(?m)^ \d+ +\d+ +` + figure}.check(t, loopback, emulated, emulated)
 		})
 	}
+	// With two QPs, perftest credits the one that posted a receive, not the one that
+	// used it, and a sender with more credit than messages stops for good.
+	t.Run("ib_send_bw --use-srq", func(t *testing.T) {
+		const line = "ib_send_bw --use-srq -R -F -p PORT -n 96"
+		cProgram{server: line, client: line + " ADDR", prints: `(?m)^ 65536 +96 +\d`}.check(t, loopback, emulated, emulated)
+	})
 	// rsocket is the real librdmacm's, on top of our ids.
 	t.Run("rstream", func(t *testing.T) {
 		const line = " ADDR -p PORT -S 1024 -C 10 -I 10 -T v"
@@ -73,10 +79,6 @@ func testStock(t *testing.T, iwarp string, emulated runner) {
 	})
 	// These programs send before their peer has posted a receive.
 	patient := emulated.with("--recv-wait", "1m")
-	t.Run("ib_send_bw --use-srq", func(t *testing.T) {
-		const line = "ib_send_bw --use-srq -q 2 -R -F -p PORT -n 96"
-		cProgram{server: line, client: line + " ADDR", prints: `(?m)^ 65536 +192 +\d`}.check(t, loopback, patient, patient)
-	})
 	for _, verb := range []string{"write", "read", "send"} {
 		t.Run("fio/"+verb, func(t *testing.T) {
 			const line = "fio --name=test --ioengine=rdma --port=PORT --bs=64k --size=4m --iodepth=4"
