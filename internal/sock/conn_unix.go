@@ -3,11 +3,25 @@
 package sock
 
 import (
+	"errors"
 	"net"
 	"syscall"
 )
 
 type handle = int
+
+// control runs f on the descriptor of c.
+func control(c net.Conn, f func(fd uintptr) error) error {
+	sc, ok := c.(syscall.Conn)
+	if !ok {
+		return errors.ErrUnsupported
+	}
+	raw, err := sc.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return run(raw, f)
+}
 
 // Errno makes err match the usual error numbers of package syscall.
 func Errno(err error) error { return err }

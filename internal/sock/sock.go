@@ -5,7 +5,6 @@ package sock
 
 import (
 	"errors"
-	"net"
 	"syscall"
 )
 
@@ -24,19 +23,6 @@ const (
 
 // MaxReady is how many descriptors one call of [Set.Ready] reports.
 const MaxReady = 32
-
-// control runs f on the descriptor of c.
-func control(c net.Conn, f func(fd uintptr) error) error {
-	sc, ok := c.(syscall.Conn)
-	if !ok {
-		return errors.ErrUnsupported
-	}
-	raw, err := sc.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return run(raw, f)
-}
 
 func run(raw syscall.RawConn, f func(fd uintptr) error) error {
 	var inner error
