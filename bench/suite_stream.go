@@ -15,7 +15,10 @@ type flow struct {
 	goal      int64 // where this burst ends
 	signaled  int64 // the last message that will give a completion
 	completed int64
-	slot      int // of the next message
+	// siw completes messages ahead of an earlier probe, which keeps their slots in use.
+	finished int64
+	probing  bool
+	slot     int // of the next message
 
 	// A Send that finds no receive ends an iWARP connection. So the receiver Writes
 	// its count to the sender now and then, as credit for the receives that it has
@@ -233,7 +236,7 @@ func (s *stream) probe(messages int64) error {
 	s.probes, s.probed = len(s.lanes), messages
 	for _, l := range s.lanes {
 		op, length := s.probeOf(l)
-		l.signaled = l.posted
+		l.signaled, l.probing = l.posted, true
 		if err := s.postExtra(l, op, l.id(forProbe, l.posted), l.local, len(l.local.Bytes())-probeSink, length); err != nil {
 			return err
 		}
@@ -413,12 +416,15 @@ func (s *stream) pump(ctx context.Context, sleeps bool) (err error) {
 			s.recvs = s.recvs[:len(s.recvs)+1]
 			s.recvs[len(s.recvs)-1], err = s.take(l, wc, s.size)
 		case forData:
-			l.completed = max(l.completed, n) // siw completes a Send ahead of an earlier probe
+			if l.finished = max(l.finished, n); !l.probing {
+				l.completed = l.finished
+			}
 			if s.Verify {
 				err = s.check(l, n-1)
 			}
 		case forProbe:
-			l.completed = max(l.completed, n)
+			l.finished, l.probing = max(l.finished, n), false
+			l.completed = l.finished
 			if s.probes--; s.probes == 0 {
 				s.tally.confirm(s.probed)
 			}

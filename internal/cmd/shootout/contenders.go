@@ -255,14 +255,16 @@ func perftestBandwidth() *contender {
 		if err != nil {
 			return nil, err
 		}
-		return parsePerftestBandwidth(out)
+		return parsePerftestBandwidth(out, wholeSeconds(a.time))
 	}}
 }
 
-func parsePerftestBandwidth(out string) (sample, error) {
-	v, err := numbers(out, `MsgRate\[Mpps\]\s+(?:\S+\s+){3}(\S+)`)
+// parsePerftestBandwidth goes by the messages between the margins. perftest's own
+// figure needs a clock that it can seldom calibrate on an emulated processor.
+func parsePerftestBandwidth(out string, seconds int) (sample, error) {
+	v, err := numbers(out, `MsgRate\[Mpps\]\s+(\d+)\s+(\d+)`)
 	if err != nil {
 		return nil, err
 	}
-	return sample{bandwidth: v[0] * (1 << 20)}, nil
+	return sample{bandwidth: v[0] * v[1] / float64(seconds)}, nil
 }

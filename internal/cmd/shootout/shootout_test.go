@@ -35,8 +35,8 @@ func TestParsers(t *testing.T) {
 		"ib_send_lat": {parsePerftestLatency, "t_stdev[usec]   99% percentile[usec]   99.9% percentile[usec] \n" +
 			" 2       5          179.76         214.63       184.96   \t       190.25      \t5.00   \t\t214.63  \t\t214.63 \n",
 			sample{median: 184.96, mean: 190.25}},
-		"ib_write_bw": {parsePerftestBandwidth, "BW average[MB/sec]   MsgRate[Mpps]\n" +
-			" 4096       5                0.00               3.00   \t\t   0.000768\n", sample{bandwidth: 3 << 20}},
+		"ib_write_bw": {func(out string) (sample, error) { return parsePerftestBandwidth(out, 2) }, "BW average[MB/sec]   MsgRate[Mpps]\n" +
+			" 4096       5                0.00               3.00   \t\t   0.000768\n", sample{bandwidth: 4096 * 5 / 2}},
 		"iwarp": {parseOurs, `{"results": [{"latency_us": {"mean": 5, "p50": 4, "p99": 9}}]}`, sample{mean: 5, median: 4, p99: 9}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -110,11 +110,11 @@ func TestARunWithNoFigureIsRepeated(t *testing.T) {
 		return &contender{run: func(context.Context, *arena) (sample, error) {
 			average := averages[0]
 			averages = averages[1:]
-			return parsePerftestBandwidth("MsgRate[Mpps]\n 65536 49 0.00 " + average + " 0.0\n")
+			return parsePerftestLatency("99.9% percentile[usec]\n 64 49 0 0 " + average + " " + average + "\n")
 		}}
 	}
 	once, always := perftest("0.00", "2.00"), perftest("0.00", "inf", "0.00", "0.00")
 	require.NoError(t, compete(t.Context(), nil, []*contender{once, always}, 1, io.Discard))
-	assert.Equal(t, []sample{{bandwidth: 2 << 20}}, once.samples)
+	assert.Equal(t, []sample{{median: 2, mean: 2}}, once.samples)
 	assert.ErrorIs(t, always.err, errNoFigure)
 }
