@@ -69,6 +69,11 @@ func TestPerftest(t *testing.T) {
 // TestPerftestOnDevice does the same with the cgo backend, on any kind of device.
 func TestPerftestOnDevice(t *testing.T) {
 	addr, iwarp := deviceAddr(t), iwarpBinary(t)
+	skipQuickClient(t, onDevice)
+	// On siw, later Writes complete while a probe is unanswered.
+	t.Run("write_bw/probes", func(t *testing.T) {
+		start(t, iwarp, "write_bw", "--backend", "ibv", "--loopback", "--bind", addr, "-s", "1000", "-t", "16", "-D", "2", "-f", "0").succeeds()
+	})
 	cases := []perftestCase{
 		{"send_lat", "-n 50", true},
 		{"write_bw", "-n 200 -s 4096", true},
