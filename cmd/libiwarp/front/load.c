@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/sendfile.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -25,7 +26,7 @@ static pthread_key_t stack_key;
 static int tried, inherited, exiting;
 static pid_t engine_pid;
 
-PER_THREAD int ready, cancel_state, is_exiting_thread;
+PER_THREAD int ready, cancel_state, cancel_type, is_exiting_thread;
 
 // A Go runtime does not survive fork, and dlopen would hand the child that same
 // dead runtime. So the child loads a copy under another name. The descriptor
@@ -150,11 +151,24 @@ static int first_entry(void)
 	return ready ? 0 : ENODEV;
 }
 
+// glibc cancels an asynchronous thread with a signal of its own. One that is on its
+// way when cancellation is disabled still acts, and would do so on Go's stack.
+static void mask_cancellation(int how)
+{
+	uint64_t signal = 1ULL << (__SIGRTMIN - 1); // which pthread_sigmask leaves out
+
+	if (cancel_type == PTHREAD_CANCEL_ASYNCHRONOUS)
+		syscall(SYS_rt_sigprocmask, how, &signal, NULL, sizeof(signal));
+}
+
 int enter(void)
 {
 	hold_signals();
+	pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &cancel_type);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	return ready ? 0 : first_entry();
+	int err = ready ? 0 : first_entry();
+	mask_cancellation(SIG_BLOCK);
+	return err;
 }
 
 void leave(void)
@@ -162,9 +176,11 @@ void leave(void)
 	// The other threads must not see their objects vanish as the process ends.
 	while (__atomic_load_n(&exiting, __ATOMIC_RELAXED) && !is_exiting_thread)
 		pause();
-	int state = cancel_state;
+	int state = cancel_state, type = cancel_type;
+	mask_cancellation(SIG_UNBLOCK);
 	release_signals();
 	pthread_setcancelstate(state, NULL);
+	pthread_setcanceltype(type, NULL);
 }
 
 int await(const int *fd)
