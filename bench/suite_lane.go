@@ -87,6 +87,13 @@ func (s *session) requestsPerMessage() int {
 	return 1
 }
 
+// completesEarly reports whether a Send or Write can complete before the peer has
+// it. On RoCE and InfiniBand it waits for an acknowledgement.
+func (s *session) completesEarly() bool {
+	ep := s.conn.Endpoint
+	return ep.Device().Attr().Transport == verbs.IWARP || ep.Info().MPA.Revision != 0 // whatever profile the emulator has
+}
+
 func (s *session) sendDepth() int { return s.TxDepth*s.requestsPerMessage() + spareRequests }
 
 // recvDepth is even, because perftest's sender takes it to be.

@@ -233,7 +233,7 @@ func (s *session) report(ctx context.Context, res *Result) error {
 		return fmt.Errorf("%w: it reported %+v", control.ErrOutOfStep, row)
 	}
 	theirs := Result{
-		Size: int(row.Size), Iterations: int64(row.Messages), Unconfirmed: !s.Test.fetches(),
+		Size: int(row.Size), Iterations: int64(row.Messages), Unconfirmed: !s.Test.fetches() && s.completesEarly(),
 		PeakBytesPerSecond: row.Peak * unit, BytesPerSecond: row.Average * unit, MessagesPerSecond: row.Rate * 1e6,
 	}
 	if s.Bidirectional {

@@ -118,7 +118,7 @@ func (s *stream) run(ctx context.Context, res *Result) error {
 	}
 	for _, l := range s.lanes {
 		op, _ := s.probeOf(l)
-		res.Unconfirmed = res.Unconfirmed || op != verbs.OpRead
+		res.Unconfirmed = res.Unconfirmed || op != verbs.OpRead && s.completesEarly()
 	}
 	began, err := now(), s.bandwidth(ctx, s, warmup, res)
 	if err != nil || s.Test != SendBW || !s.Bidirectional {

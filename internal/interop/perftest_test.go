@@ -186,7 +186,8 @@ func (c perftestCase) check(t *testing.T, client bool, results []bench.Result, o
 			assert.Positive(t, res.MessagesPerSecond)
 		}
 		if client && strings.HasSuffix(c.test, "_bw") {
-			assert.Equal(t, c.test == "send_bw" || c.test == "write_bw" && c.has("-b"), res.Unconfirmed)
+			unprobed := c.test == "send_bw" || c.test == "write_bw" && c.has("-b")
+			assert.Equal(t, unprobed && realDevice(t).iwarp, res.Unconfirmed)
 		}
 	}
 	if len(ourRows) == 0 || len(stockRows) == 0 {
