@@ -40,7 +40,7 @@ func (d dialer) control(ctx context.Context) (*verbs.Conn, error) {
 func (d dialer) data(ctx context.Context, s *session) error {
 	// The control connection has settled which of a name's addresses to use.
 	address := s.conn.Endpoint.RemoteAddr().String()
-	params := verbs.ConnParams{IRD: s.readDepth(), ORD: s.readDepth()}
+	params := verbs.ConnParams{IRD: s.readDepth(), ORD: s.readDepth(), RNRRetryCount: s.rnrRetries()}
 	if !s.ctl.Stock {
 		params.PrivateData = dataMark
 	}
@@ -98,7 +98,7 @@ func (a acceptor) data(ctx context.Context, s *session) error {
 	}
 	l, err := s.newLane(ep)
 	if err == nil {
-		err = ep.Accept(verbs.ConnParams{}) // with the depths that the client asked for
+		err = ep.Accept(verbs.ConnParams{RNRRetryCount: s.rnrRetries()}) // with the depths that the client asked for
 	}
 	if err != nil {
 		return errors.Join(err, l.close())

@@ -94,6 +94,18 @@ func (s *session) completesEarly() bool {
 	return ep.Device().Attr().Transport == verbs.IWARP || ep.Info().MPA.Revision != 0 // whatever profile the emulator has
 }
 
+// retriesSends reports whether a Send that finds no receive is tried again. Off
+// iWARP perftest counts on that, and neither gives nor takes credit.
+func (s *session) retriesSends() bool { return s.ctl.Stock && !s.completesEarly() }
+
+func (s *session) rnrRetries() int {
+	const forEver = 7
+	if s.retriesSends() {
+		return forEver
+	}
+	return verbs.None
+}
+
 func (s *session) sendDepth() int { return s.TxDepth*s.requestsPerMessage() + spareRequests }
 
 // recvDepth is even, because perftest's sender takes it to be.

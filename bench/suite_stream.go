@@ -88,6 +88,10 @@ func (s *session) newStream(size int) *stream {
 	if s.Test != SendBW {
 		return st
 	}
+	if s.retriesSends() {
+		st.lastCredit = -1
+		return st
+	}
 	st.window = int64(s.recvDepth())
 	if s.ctl.Stock {
 		st.window = int64(s.RxDepth)
