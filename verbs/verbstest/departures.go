@@ -26,6 +26,7 @@ var (
 	vagueLength        = departure{"rxe", "reports a Send that is too long as an operation error, at both ends"}
 	noAccessEvent      = departure{"rxe", "raises no event when it refuses a peer's access"}
 	faultIsFlush       = departure{"rxe", "reports the send queue's request at fault as flushed"}
+	overtakenRefusal   = departure{"rxe", "can deliver the peer's disconnect ahead of its refusal, and so flush the refused request"}
 	ignoresWindowRange = departure{"rxe", "checks a request against the range of a window's region, not the window's"}
 	refusesMisaligned  = departure{"rxe", "refuses to post a misaligned atomic"}
 )

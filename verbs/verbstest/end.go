@@ -243,6 +243,11 @@ func (e *end) refused(wr verbs.SendWR, allowed ...verbs.Status) {
 		}
 	case e.departs(refusalIsFlush):
 		allowed = append(allowed, verbs.StatusFlushed)
+	case e.departs(overtakenRefusal):
+		if e.expect(e.scq, wr.ID, append(allowed, verbs.StatusFlushed)...).Status == verbs.StatusFlushed {
+			require.ErrorIs(e.f, e.ended(), verbs.ErrDisconnected, "only a disconnect excuses the flush")
+		}
+		return
 	}
 	e.expect(e.scq, wr.ID, allowed...)
 }
