@@ -265,6 +265,33 @@ func TestThousandPendingHandshakes(t *testing.T) {
 	})
 }
 
+func TestRequestsKeepTheOrderOfTheirConnections(t *testing.T) {
+	inBubble(t, func(t *testing.T, cfg emul.Config) {
+		r, start := newRig(t, cfg), time.Now()
+		peers := []*peer{r.dialRaw(), r.dialRaw(), r.dialRaw(), r.dialRaw()}
+		for _, i := range []int{3, 2, 1, 0} {
+			if i == 2 {
+				peers[i].conn.Close()
+			} else {
+				peers[i].write(wire.Hex(wire.RequestVector))
+			}
+			synctest.Wait()
+		}
+		for _, i := range []int{0, 1, 3} {
+			require.Equal(t, peers[i].conn.LocalAddr().String(), r.next().RemoteAddr().String())
+		}
+		require.Zero(t, time.Since(start))
+
+		// Silent connections delay a later one just once, however many they are.
+		for range 10 {
+			r.dialRaw()
+		}
+		r.dialRaw().write(wire.Hex(wire.RequestVector))
+		r.next()
+		require.Equal(t, 100*time.Millisecond, time.Since(start))
+	})
+}
+
 func TestOldestHandshakeMakesRoom(t *testing.T) {
 	onTCP(t, func(t *testing.T, cfg emul.Config) {
 		cfg.HandshakeTimeout, cfg.MaxHandshakes = 2*patience, 4

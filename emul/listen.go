@@ -35,6 +35,7 @@ type listener struct {
 	life     context.Context
 	cancel   context.CancelCauseFunc
 	workers  sync.WaitGroup
+	turns    turns
 
 	mu      sync.Mutex
 	pending linked.List // of context.CancelFunc, oldest handshake first
@@ -89,9 +90,10 @@ func (l *listener) accept(p *Provider) {
 		if err == nil {
 			pause = minAcceptPause
 			ctx, done := l.admit(p)
+			turn := l.turns.take(addrPort(conn.RemoteAddr()).Addr())
 			l.workers.Go(func() {
 				defer done()
-				l.handshake(ctx, p, conn)
+				l.handshake(ctx, p, conn, turn)
 			})
 			continue
 		}
@@ -137,10 +139,11 @@ func (l *listener) dropOldest(keep int) {
 	}
 }
 
-func (l *listener) handshake(ctx context.Context, p *Provider, conn net.Conn) {
+func (l *listener) handshake(ctx context.Context, p *Provider, conn net.Conn, turn turn) {
+	defer turn.pass()
 	remote := addrPort(conn.RemoteAddr())
 	e, err := l.readRequest(ctx, p, conn)
-	if err == nil {
+	if turn.await(ctx); err == nil {
 		select {
 		case l.requests <- e:
 			return
