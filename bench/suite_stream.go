@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"time"
 
@@ -19,25 +18,8 @@ type flow struct {
 	finished int64
 	probing  bool
 	slot     int // of the next message
-
-	// A Send that finds no receive ends an iWARP connection. So the receiver Writes
-	// its count to the sender now and then, as credit for the receives that it has
-	// posted again.
-	credit    int64 // the last count that came
-	credited  int64 // the last that left
-	crediting bool  // that Write has not completed
-	// perftest's counts start again at each size.
-	postedBefore, receivedBefore int64
+	account
 }
-
-// The credit region has the word that the peer writes, and the source of our
-// Writes in another cache line. perftest uses its host's byte order, which is
-// little-endian wherever it is likely to run.
-const (
-	creditSize   = 4
-	creditSource = 128
-	creditRegion = 256
-)
 
 // A stream runs one size of a bandwidth test, in both directions if need be.
 type stream struct {
@@ -66,7 +48,7 @@ type stream struct {
 }
 
 func (s *session) newStream(size int) *stream {
-	st := &stream{session: s, size: size, op: s.opcode(), list: int64(s.PostList), lastCredit: forever}
+	st := &stream{session: s, size: size, op: s.opcode(), list: int64(s.PostList)}
 	st.slots, st.stride = s.slots(size)
 	if size <= s.Inline {
 		st.flags = verbs.Inline
@@ -80,34 +62,8 @@ func (s *session) newStream(size int) *stream {
 		}
 		st.buffers = append(st.buffers, sges)
 		l.slot = int(l.posted % int64(st.slots))
-		if s.ctl.Stock {
-			l.postedBefore, l.receivedBefore = l.posted, l.received
-			l.credit, l.credited = l.posted, l.received
-		}
 	}
-	if s.Test != SendBW {
-		return st
-	}
-	if s.retriesSends() {
-		st.lastCredit = -1
-		return st
-	}
-	st.window = int64(s.recvDepth())
-	if s.ctl.Stock {
-		st.window = int64(s.RxDepth)
-		if s.Duration == 0 {
-			st.window = max(min(st.window, int64(s.Iterations)), 2)
-		}
-		if !s.AllSizes {
-			st.window += st.window % 2
-		}
-		st.list = min(st.list, st.window/2)
-		if s.Duration == 0 {
-			// A credit that perftest did not wait for could land after it has zeroed its
-			// word for the next size, and would stall it.
-			st.lastCredit = int64(s.Iterations) - st.window
-		}
-	}
+	st.openAccounts()
 	return st
 }
 
@@ -282,10 +238,8 @@ func (s *stream) fill(l *lane) (starved bool, err error) {
 		if n == 0 || l.posted+n-l.completed > depth {
 			return false, nil
 		}
-		if s.window > 0 && l.posted+n-l.credit >= s.window {
-			if err := s.readCredit(l); err != nil || l.posted+n-l.credit >= s.window {
-				return true, err
-			}
+		if starved, err = s.lacksCredit(l, n); starved {
+			return true, err
 		}
 		wrs := s.sends[:n]
 		for i := range wrs {
@@ -346,24 +300,6 @@ func (s *stream) check(l *lane, seq int64) error {
 		return s.checkFetched(buffers[slot].Buf, slot*s.stride, seq/int64(s.slots))
 	}
 	return nil
-}
-
-func (s *stream) readCredit(l *lane) error {
-	err := l.qp.Peek(l.credits, 0, s.word[:])
-	// The word wraps, and may be left over from the size before. Only a count between
-	// the last one and what was sent is news.
-	unreceived := int64(uint32(l.posted-l.postedBefore) - binary.LittleEndian.Uint32(s.word[:]))
-	l.credit = max(l.credit, l.posted-unreceived)
-	return err
-}
-
-func (s *stream) giveCredit(l *lane) error {
-	if l.crediting || l.received-l.credited < max(s.window/3, 1) || l.credited-l.receivedBefore > s.lastCredit {
-		return nil
-	}
-	l.crediting, l.credited = true, l.received
-	binary.LittleEndian.PutUint32(l.credits.Bytes()[creditSource:], uint32(l.received-l.receivedBefore))
-	return s.postExtra(l, verbs.OpWrite, l.id(forCredit, 0), l.credits, creditSource, creditSize)
 }
 
 // repost puts back the receives gathered from one lane's messages.

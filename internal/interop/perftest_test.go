@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goiwarp/iwarp/bench"
+	"github.com/goiwarp/iwarp/verbs"
 )
 
 // A perftestCase is a command line that both ends are given.
@@ -64,6 +66,46 @@ func TestPerftest(t *testing.T) {
 			c.runBothWays(t, addr, iwarp, "emul")
 		}
 	}
+}
+
+// perftest's client opens its data connections all at once, and they may arrive
+// in any order. Credit for one must not pass for another's.
+func TestPerftestWithCrossedQPs(t *testing.T) {
+	const qps, messages = 3, 150
+	addr := iwarpAddr(t)
+	ln, port := onEmulator.listen(t)
+	stock := start(t, "ib_send_bw", "-R", "-F", "-p", port, "-b", "-q", strconv.Itoa(qps), "-n", strconv.Itoa(messages),
+		"-r", "6", "-s", "1000", addr)
+	suite := bench.Suite{Test: bench.SendBW, Bidirectional: true, QPs: qps, Iterations: messages, RxDepth: 6, Size: 1000}
+	results, err := suite.Serve(testContext(t), &crossingListener{Listener: ln, batches: []int{1, qps}})
+	require.NoError(t, err)
+	stock.succeeds()
+	require.Len(t, results, 1)
+	assert.EqualValues(t, qps*messages, results[0].Iterations)
+}
+
+// A crossingListener gathers requests in batches, and gives out each batch backwards.
+type crossingListener struct {
+	verbs.Listener
+	batches []int
+	held    []verbs.PassiveEndpoint
+}
+
+func (l *crossingListener) Next(ctx context.Context) (verbs.PassiveEndpoint, error) {
+	if len(l.held) == 0 {
+		for range l.batches[0] {
+			ep, err := l.Listener.Next(ctx)
+			if err != nil {
+				return nil, err
+			}
+			l.held = append(l.held, ep)
+		}
+		l.batches = l.batches[1:]
+		slices.Reverse(l.held)
+	}
+	ep := l.held[0]
+	l.held = l.held[1:]
+	return ep, nil
 }
 
 // TestPerftestOnDevice does the same with the cgo backend, on any kind of device.
