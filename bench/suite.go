@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -168,7 +169,7 @@ func (s Suite) resolve() (Suite, error) {
 		s.SignalEvery = cmp.Or(s.SignalEvery, 1)
 	}
 	s.SignalEvery = min(cmp.Or(s.SignalEvery, 100), s.TxDepth)
-	s.Events = s.Events || t.tcp() && !canSpinOnTCP
+	s.Events = s.Events || t.tcp() && !sock.CanDup
 
 	switch {
 	case s.Duration > 0 && s.Margin >= s.Duration-s.Margin:

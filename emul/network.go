@@ -4,16 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
-	"runtime"
 	"strconv"
 	"syscall"
 	"time"
-
-	"golang.org/x/net/ipv4"
-	"golang.org/x/net/ipv6"
 
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/internal/sock"
@@ -101,24 +96,6 @@ func bare(err error) error {
 		err = op.Err
 	}
 	return sock.Errno(err)
-}
-
-func setTOS(c net.Conn, local netip.Addr, tos uint8) (err error) {
-	if _, ok := c.(*net.TCPConn); !ok || tos == 0 {
-		return nil
-	}
-	switch {
-	case local.Is4():
-		err = ipv4.NewConn(c).SetTOS(int(tos))
-	case runtime.GOOS == "windows":
-		err = fmt.Errorf("%w: Windows has no traffic class for IPv6; leave TOS zero", errors.ErrUnsupported)
-	default:
-		err = ipv6.NewConn(c).SetTrafficClass(int(tos))
-	}
-	if err != nil {
-		return fmt.Errorf("set TOS: %w", err)
-	}
-	return nil
 }
 
 var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})

@@ -39,7 +39,7 @@ func addrPort(a net.Addr) netip.AddrPort {
 
 func (p *Provider) newTransport(conn net.Conn, tos uint8, initiator bool) (*transport, error) {
 	t := &transport{conn: conn, local: addrPort(conn.LocalAddr()), remote: addrPort(conn.RemoteAddr())}
-	if err := setTOS(conn, t.local.Addr(), tos); err != nil {
+	if err := sock.SetTOS(conn, tos); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	t.taps = p.tap(t.local, t.remote, initiator)

@@ -9,8 +9,6 @@ import (
 	"net/netip"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/net/ipv4"
-	"golang.org/x/net/ipv6"
 
 	"github.com/goiwarp/iwarp/bench"
 	"github.com/goiwarp/iwarp/cmd/internal/backend"
@@ -208,15 +206,8 @@ func (c *suiteCommand) playOn(ctx context.Context, conn net.Conn,
 	end func(context.Context, *net.TCPConn) ([]bench.Result, error),
 ) (err error) {
 	defer conn.Close()
-	switch {
-	case c.link.tos == 0:
-	case conn.RemoteAddr().(*net.TCPAddr).IP.To4() != nil:
-		err = ipv4.NewConn(conn).SetTOS(c.link.tos)
-	default:
-		err = ipv6.NewConn(conn).SetTrafficClass(c.link.tos)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot set --tos: %w", err)
+	if err := sock.SetTOS(conn, uint8(c.link.tos)); err != nil {
+		return err
 	}
 	_, err = end(ctx, conn.(*net.TCPConn))
 	return err

@@ -2,7 +2,6 @@ package sock
 
 import (
 	"errors"
-	"io"
 	"net"
 	"os"
 	"syscall"
@@ -12,19 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Raw reports whether FD, Set, Alarm and Bell work on this system.
+// Raw reports whether Set, Alarm, Bell and all of FD work on this system.
 const Raw = true
-
-// Dup returns a descriptor for c's socket. Closing c then takes the socket out
-// of Go's poller, where each packet would wake an idle thread.
-func Dup(c net.Conn) (FD, error) {
-	var dup int
-	err := control(c, func(fd uintptr) (err error) {
-		dup, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
-		return os.NewSyscallError("dup", err)
-	})
-	return FD(dup), err
-}
 
 // SetUserTimeout ends a connection whose data goes unacknowledged for d.
 // Keep-alive probes cover only an idle one.
@@ -51,26 +39,6 @@ type mmsghdr struct {
 func (v *Vector) add(b []byte) {
 	v.iovs = append(v.iovs, unix.Iovec{Base: unsafe.SliceData(b)})
 	v.iovs[len(v.iovs)-1].SetLen(len(b))
-}
-
-func sent(n uintptr, errno unix.Errno) (int, error) {
-	switch errno {
-	case 0:
-		return int(n), nil
-	case unix.EAGAIN, unix.EINTR:
-		return 0, nil
-	}
-	return 0, errno
-}
-
-func (fd FD) received(n uintptr, errno unix.Errno) (int, error) {
-	if errno != unix.EAGAIN {
-		fd.raceAcquire()
-	}
-	if errno == 0 && n == 0 {
-		return 0, io.EOF
-	}
-	return sent(n, errno)
 }
 
 // Recv reads into b, which must not be empty. With nothing to read it returns
@@ -167,13 +135,4 @@ func (fd FD) File() *os.File { return os.NewFile(uintptr(fd), "tcp") }
 func (fd FD) CloseWrite() error {
 	raceRelease()
 	return unix.Shutdown(int(fd), unix.SHUT_WR)
-}
-
-// Close closes the socket, with a RST if reset is set.
-func (fd FD) Close(reset bool) {
-	raceRelease()
-	if reset {
-		_ = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // a FIN will do instead
-	}
-	_ = unix.Close(int(fd)) // the descriptor is gone either way
 }

@@ -6,12 +6,11 @@ import (
 	"errors"
 	"net"
 	"os"
-	"runtime"
 	"time"
 )
 
-// Raw reports whether FD, Set, Alarm and Bell work on this system. Here none can be
-// made, and the rest of this file only lets their users compile.
+// Raw reports whether Set, Alarm, Bell and all of FD work on this system. Here the
+// rest of this file only lets their users compile.
 const Raw = false
 
 type (
@@ -21,7 +20,6 @@ type (
 	Bell   FD
 )
 
-func Dup(net.Conn) (FD, error)     { return 0, errors.ErrUnsupported }
 func NewSet() (Set, error)         { return 0, errors.ErrUnsupported }
 func NewAlarm(Set) (*Alarm, error) { return nil, errors.ErrUnsupported }
 func NewBell() (Bell, error)       { return 0, errors.ErrUnsupported }
@@ -29,16 +27,13 @@ func NewBell() (Bell, error)       { return 0, errors.ErrUnsupported }
 // SetUserTimeout leaves unacknowledged data to the system's own time-out.
 func SetUserTimeout(net.Conn, time.Duration) error { return nil }
 
-// Yield lets other work run.
-func Yield() { runtime.Gosched() }
+// Yield has no portable system call to make.
+func Yield() {}
 
-func (FD) Recv([]byte) (int, error)                 { return 0, errors.ErrUnsupported }
 func (FD) RecvParts(*Vector, [][]byte) (int, error) { return 0, errors.ErrUnsupported }
-func (FD) Send([]byte) (int, error)                 { return 0, errors.ErrUnsupported }
 func (FD) MSS() int                                 { return 0 }
 func (FD) File() *os.File                           { return nil }
 func (FD) CloseWrite() error                        { return errors.ErrUnsupported }
-func (FD) Close(bool)                               {}
 func (FD) SendRecords(*Vector, [][]byte, []int, bool) (int, error) {
 	return 0, errors.ErrUnsupported
 }
