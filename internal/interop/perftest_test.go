@@ -71,7 +71,7 @@ func TestPerftest(t *testing.T) {
 // perftest's client opens its data connections all at once, and they may arrive
 // in any order. Credit for one must not pass for another's.
 func TestPerftestWithCrossedQPs(t *testing.T) {
-	const qps, messages = 3, 150
+	const qps, messages = 3, 200
 	addr := iwarpAddr(t)
 	ln, port := onEmulator.listen(t)
 	stock := start(t, "ib_send_bw", "-R", "-F", "-p", port, "-b", "-q", strconv.Itoa(qps), "-n", strconv.Itoa(messages),
