@@ -7,6 +7,7 @@ import (
 
 	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/mpa"
+	"github.com/goiwarp/iwarp/rdmap"
 )
 
 const (
@@ -68,6 +69,7 @@ type batch struct {
 	written int
 	bounds  []bound // where the FPDUs that point into regions start and end
 	rescue  []byte  // a copy of the stream from written to the next bound
+	reads   []servedRead
 
 	fpdu   [][]byte // scratch: the parts of one FPDU
 	vector sock.Vector
@@ -79,13 +81,20 @@ type bound struct {
 	left   uint32 // payload of its message that follows
 }
 
-// nextBound is the first bound that has not been passed, if there is one.
-func (b *batch) nextBound() (bound, bool) {
+// A servedRead is a Read whose response a batch sends from its region.
+type servedRead struct {
+	request rdmap.Request // as it came
+	// Offsets in the stream: where the response starts, and where the batch last needs the region.
+	start, end uint64
+}
+
+// nextBound is the first bound that has not been passed, or else the batch's end.
+func (b *batch) nextBound() bound {
 	i := sort.Search(len(b.bounds), func(i int) bool { return b.bounds[i].offset >= b.written })
 	if i == len(b.bounds) {
-		return bound{offset: b.written + b.size}, false
+		return bound{offset: b.written + b.size}
 	}
-	return b.bounds[i], true
+	return b.bounds[i]
 }
 
 func (b *batch) reset() {
@@ -95,6 +104,7 @@ func (b *batch) reset() {
 	b.stage, b.allParts, b.allRecords = b.stage[:0], b.allParts[:0], b.allRecords[:0]
 	b.mark, b.size, b.fill, b.sealed, b.lifted, b.stale = 0, 0, 0, false, false, false
 	b.written, b.bounds, b.rescue, b.ending = 0, b.bounds[:0], b.rescue[:0], false
+	b.reads = b.reads[:0]
 }
 
 func (b *batch) full() bool {
@@ -150,7 +160,7 @@ func (b *batch) consume(n int, taps *taps) {
 // lift lets go of the regions, so that closing one never waits for the peer.
 func (b *batch) lift() {
 	if len(b.held) > 0 && len(b.rescue) == 0 {
-		next, _ := b.nextBound()
+		next := b.nextBound()
 		b.rescue = b.appendUnwritten(b.rescue, next.offset-b.written)
 	}
 	b.held.lift()

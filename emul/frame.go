@@ -36,6 +36,9 @@ func (q *qp) frame(b *batch) {
 		for i := pinned; i < len(b.held); i++ {
 			b.held[i].end = b.bounds[len(b.bounds)-1].offset
 		}
+		if t.source == fromResponse {
+			q.noteRead(b, t.framed+uint64(n+len(b.stage)-start))
+		}
 	} else {
 		for _, part := range payload {
 			if t.source == fromResponse {
@@ -57,6 +60,17 @@ func (q *qp) frame(b *batch) {
 	if t.msg.Header.Last {
 		q.finish()
 	}
+}
+
+// noteRead records that the batch needs the source of the current Read Response up to end.
+func (q *qp) noteRead(b *batch, end uint64) {
+	t := &q.tx
+	if n := len(b.reads); n == 0 || b.reads[n-1].start != t.readStart {
+		request := *q.stream.Owed()
+		request.Read = t.read
+		b.reads = append(b.reads, servedRead{request: request, start: t.readStart})
+	}
+	b.reads[len(b.reads)-1].end = end
 }
 
 // room is the longest ULPDU to frame next. It ends the batch's TCP segment if

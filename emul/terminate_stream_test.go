@@ -3,6 +3,7 @@ package emul_test
 import (
 	"fmt"
 	"slices"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -122,20 +123,26 @@ func TestTerminateForLocalError(t *testing.T) {
 
 // RFC 5040 §4.8: the echoed Read Request is advanced past what was served.
 func TestTerminateInMidRead(t *testing.T) {
-	onTCPEachCRC(t, func(t *testing.T, cfg emul.Config) {
-		s, p := newRig(t, stalling(cfg)).scripted()
-		g := s.blank(stallSize)
+	closeInMidRead := func(t *testing.T, cfg emul.Config, size int) {
+		s, p := newRig(t, cfg).scripted()
+		g := s.blank(size)
 		source := g.place()
-		p.send(wire.ReadRequest(1, elsewhere, stallSize, source))
+		p.send(wire.ReadRequest(1, elsewhere, uint32(size), source))
 		served := len(wire.Payload(p.recv()))
 		require.NoError(t, g.Close())
 
 		got, more := p.skipTo(wire.OpReadResponse)
 		served += more
-		rest := wire.ReadRequest(1, elsewhere.Add(served), uint32(stallSize-served), source.Add(served))
+		rest := wire.ReadRequest(1, elsewhere.Add(served), uint32(size-served), source.Add(served))
 		require.Equal(t, wire.Terminate(invalidRKey, rest, wire.EchoRead), got)
 		p.expectFIN()
-	})
+	}
+	onTCPEachCRC(t, func(t *testing.T, cfg emul.Config) { closeInMidRead(t, stalling(cfg), stallSize) })
+	if runtime.GOOS == "linux" { // only raw sockets send from the region
+		t.Run("framed to its end", func(t *testing.T) {
+			closeInMidRead(t, emul.Config{CRC: emul.CRCOff, SocketBuffer: 16 << 10, MSS: 8000}, 240_000)
+		})
+	}
 }
 
 // The FPDU in progress is finished, so that the Terminate can be parsed.

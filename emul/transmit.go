@@ -195,15 +195,18 @@ func (q *qp) withdraw(g *grant) {
 // failWithdrawn ends a QP whose half-sent batch points into memory that it may
 // no longer touch.
 func (q *qp) failWithdrawn() {
-	if t := &q.tx; t.source == fromResponse {
-		// The Terminate echoes what is left of the Read (RFC 5040 §4.8), and the batch will stop short.
-		req := *q.stream.Owed()
-		if stop, short := t.batch.nextBound(); short {
-			if req.Read = t.read; t.sent+uint64(stop.offset-t.batch.written) > t.readStart {
-				req.Read.Advance(t.read.Size - stop.left)
-			}
+	t := &q.tx
+	stop := t.batch.nextBound()
+	stopsAt := t.sent + uint64(stop.offset-t.batch.written)
+	for _, r := range t.batch.reads {
+		if r.end <= t.sent {
+			continue
 		}
-		if _, err := q.stream.Locate(&req); err != nil {
+		// The Terminate echoes what is left of the Read (RFC 5040 §4.8).
+		if stopsAt > r.start {
+			r.request.Read.Advance(r.request.Read.Size - stop.left)
+		}
+		if _, err := q.stream.Locate(&r.request); err != nil {
 			q.refuse(err)
 			return
 		}
