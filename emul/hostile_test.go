@@ -218,6 +218,9 @@ func TestFloodDoesNotStarveOthers(t *testing.T) {
 			}
 		}()
 		r.serves()
+		for i := 0; i < 20 && !cfg.Portable; i++ { // there each connection has a goroutine
+			require.LessOrEqual(t, emul.ReadTurn(s.qp), uint64(768<<10), "bytes read in one turn")
+		}
 		s.expectEmpty(s.rcq)
 		require.NoError(t, s.qp.Err())
 		require.NoError(t, s.ep.Close())

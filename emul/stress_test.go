@@ -16,6 +16,7 @@ import (
 
 	"github.com/goiwarp/iwarp/emul"
 	wire "github.com/goiwarp/iwarp/internal/wiretest"
+	"github.com/goiwarp/iwarp/rdmap"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -247,6 +248,22 @@ func TestAtomicsAcrossConnections(t *testing.T) {
 		require.Len(t, seen, clients*each)
 		require.Equal(t, uint64(added)<<32|clients*each, atomic.LoadUint64(counter))
 	})
+}
+
+// Without the network between them, atomics meet all the time.
+func TestAtomicsUnderContention(t *testing.T) {
+	const rivals, each = 4, 1_000_000
+	word := new(uint64)
+	var all sync.WaitGroup
+	for range rivals {
+		all.Go(func() {
+			for range each {
+				emul.ApplyAtomic(&rdmap.AtomicRequest{Op: rdmap.FetchAdd, Data: 1}, word)
+			}
+		})
+	}
+	all.Wait()
+	require.EqualValues(t, rivals*each, *word)
 }
 
 // RFC 5040 §8.1.1, item 10.
