@@ -69,7 +69,7 @@ func (q *Queue) CheckFit(h *Header, n, size uint32) error {
 	return nil
 }
 
-// Advance records that such a segment has been placed.
+// Advance records that a segment which passed CheckFit has been placed.
 func (q *Queue) Advance(h *Header, n uint32) {
 	if h.Last {
 		*q = Queue{last: h.MSN}

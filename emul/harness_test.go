@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -37,6 +39,13 @@ func heavy(t *testing.T) {
 	if os.Getenv("IWARP_TEST_HEAVY") == "" {
 		t.Skip("set IWARP_TEST_HEAVY=1 to run this")
 	}
+}
+
+// scaledDown reports whether to scale a test down: under -short, and under the race
+// detector, which takes ten times the time and memory.
+func scaledDown() bool {
+	info, ok := debug.ReadBuildInfo()
+	return testing.Short() || ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // onTCP runs a test over loopback TCP, on each transport that the system has.

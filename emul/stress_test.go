@@ -199,7 +199,7 @@ func crossTraffic(a, b *side, size int) {
 
 func TestMutualReadsAndWritesDoNotDeadlock(t *testing.T) {
 	size := 64 << 20
-	if testing.Short() {
+	if scaledDown() {
 		size = 4 << 20
 	}
 	onTCP(t, func(t *testing.T, cfg emul.Config) {
@@ -252,7 +252,10 @@ func TestAtomicsAcrossConnections(t *testing.T) {
 
 // Without the network between them, atomics meet all the time.
 func TestAtomicsUnderContention(t *testing.T) {
-	const rivals, each = 4, 1_000_000
+	rivals, each := 4, 1_000_000
+	if scaledDown() {
+		each /= 20
+	}
 	word := new(uint64)
 	var all sync.WaitGroup
 	for range rivals {

@@ -2,8 +2,8 @@ package emul_test
 
 import (
 	"fmt"
-	"slices"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"

@@ -25,7 +25,7 @@ func (s *Stream) Owed() *Request {
 	return s.owed.At(0)
 }
 
-// Answered drops that request, once all its response has been framed.
+// Answered drops the request that Owed gave, once all its response has been framed.
 func (s *Stream) Answered() { s.owed.Pop() }
 
 // ReadResponse starts the answer to a Read Request.
