@@ -42,6 +42,10 @@ type RPingConfig struct {
 	OnLeave func(client netip.AddrPort, rounds int, err error)
 }
 
+// Check reports what is wrong with the settings, as running them would. The
+// error matches [verbs.ErrInvalid].
+func (cfg RPingConfig) Check() error { return cfg.resolve() }
+
 func (cfg *RPingConfig) resolve() error {
 	if cfg.Size == 0 {
 		cfg.Size = DefaultRPingSize

@@ -90,5 +90,6 @@ func TestRPingBadSettings(t *testing.T) {
 	for _, cfg := range []RPingConfig{{Size: MinRPingSize - 1}, {Size: MaxRPingSize + 1}, {Count: -1}} {
 		_, err := RPing(t.Context(), nil, "", verbs.ResolveConfig{}, cfg)
 		assert.ErrorIs(t, err, verbs.ErrInvalid)
+		assert.Equal(t, err, cfg.Check())
 	}
 }
