@@ -111,7 +111,7 @@ func ServePingPong(ctx context.Context, ln verbs.Listener, cfg PingPongConfig) (
 		return res, err
 	}
 	if err := pp.meet(ep.Peer()); err != nil {
-		reason := []byte("a ping-pong server")
+		reason := []byte("this is a ping-pong server; run the same test at both ends")
 		if pp.peer.ours {
 			reason = pp.hello().bytes() // so that the client can name the difference too
 		}

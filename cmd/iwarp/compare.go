@@ -29,7 +29,7 @@ Exit status: 0 within the limits, 1 a run failed or a file cannot be read, 2 a b
 command line, 3 a regression, 4 the runs differ in test, backend or settings.`,
 		Example: `  iwarp compare base.json new.json --max p99=+10% --max p999=20us
   iwarp compare base.json new.json --min bandwidth=-5%`,
-		Args:              cobra.ExactArgs(2),
+		Args:              argCount(2, 2, "two result files, the base and the new"),
 		ValidArgsFunction: completeResults,
 		RunE:              func(cmd *cobra.Command, args []string) error { return compare(cmd, args, limits) },
 	}

@@ -34,12 +34,7 @@ connection's number, the ports, and the message. CRCs and the rules of the RFCs
 are checked. A summary follows the last message of each connection.`,
 		Example: `  iwarp pingpong --loopback -T 1 --pcap run.pcapng && iwarp decode --summary run.pcapng
   sudo tcpdump -i any -U -w - tcp port 18515 | iwarp decode -`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return fmt.Errorf("needs one capture file, or - for standard input, but got %d", len(args))
-			}
-			return nil
-		},
+		Args: argCount(1, 1, "one capture file, or - for standard input"),
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
 	}
 	fs := cmd.Flags()

@@ -99,7 +99,7 @@ func TestDecodeBadInput(t *testing.T) {
 	decodeStdin(t, nil).fails(t, exitFailed, "standard input: not a pcap or pcapng file: it is empty")
 	runCLI(t, "decode", "decode.go").fails(t, exitFailed, "decode.go: not a pcap or pcapng file")
 	runCLI(t, "decode", "absent.pcap").fails(t, exitFailed, "absent.pcap")
-	runCLI(t, "decode").fails(t, exitUsage, "needs one capture file")
+	runCLI(t, "decode").fails(t, exitUsage, "give one capture file")
 }
 
 // onWrite is a stdout that acts once something has been printed.

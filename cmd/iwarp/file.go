@@ -28,6 +28,14 @@ func replaceFile(path string, write func(io.Writer) error) error {
 	return nil
 }
 
+// checkFolderOf finds a mistyped path before the work whose result goes there.
+func checkFolderOf(path string) error {
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	return nil
+}
+
 func replaceContent(path string, content []byte) error {
 	mode := fs.FileMode(0o666)
 	old, err := os.Stat(path)

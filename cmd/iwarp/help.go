@@ -31,3 +31,25 @@ func flagUsages(cmd *cobra.Command, advanced bool) string {
 	})
 	return strings.TrimRight(chosen.FlagUsagesWrapped(columns), " \n")
 }
+
+// refuseUnknownTopics makes a bad command line of a topic or shell that cobra's own
+// commands do not know, for which they would print help and succeed. They keep the
+// output that root has now.
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				_, _, err := root.Find(args)
+				return err
+			}
+		case "completion":
+			cmd.Args = cobra.ArbitraryArgs
+			cmd.RunE = func(*cobra.Command, []string) error {
+				return usageErrorf("name a shell: bash, zsh, fish or powershell")
+			}
+		}
+	}
+}

@@ -33,7 +33,7 @@ func (l *link) addFlags(cmd *cobra.Command, defaultPort int) {
 	intFlag(fs, &l.port, "port", "p", 0, 65535, "port to listen on or connect to; 0 picks a free one and prints it")
 	l.addBindFlag(cmd, "bind", "", "local IP `address` to listen on or connect from")
 	fs.BoolVar(&l.loopback, "loopback", false, "run both ends in this process, on 127.0.0.1 or the --bind address")
-	cmd.Args = cobra.MaximumNArgs(1)
+	cmd.Args = argCount(0, 1, "at most one host")
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 }
 
@@ -133,8 +133,11 @@ func (l *link) findDevice(p verbs.Provider) (verbs.Device, error) {
 		}
 		have = append(have, fmt.Sprintf("%s port %d", attr.Name, attr.Port))
 	}
-	return nil, fmt.Errorf("no device matches -d %q -i %d; the %s backend has [%s]",
-		l.device, max(l.devicePort, 1), p.Name(), strings.Join(have, ", "))
+	want := fmt.Sprintf("-i %d", max(l.devicePort, 1))
+	if l.device != "" {
+		want = fmt.Sprintf("-d %q %s", l.device, want)
+	}
+	return nil, fmt.Errorf("no device matches %s; the %s backend has [%s]", want, p.Name(), strings.Join(have, ", "))
 }
 
 // run plays the end that the flags ask for, or both.
@@ -154,7 +157,9 @@ func (l *link) run(cmd *cobra.Command, p verbs.Provider,
 		return explain(client(cmd.Context(), l.dialAddress(), route), l.dialAddress())
 	}
 	ln, err := p.Listen(l.listenAddress(), verbs.ListenConfig{Device: dev, TOS: uint8(l.tos)})
-	if err != nil {
+	if err != nil && l.loopback && !l.bind.IsValid() && p.Name() == "ibv" {
+		return fmt.Errorf("give --loopback the device's address with --bind, or use --backend emul (%w)", err)
+	} else if err != nil {
 		return explain(err, l.listenAddress())
 	}
 	defer ln.Close()

@@ -107,6 +107,22 @@ func TestPeerIsNotIWARP(t *testing.T) {
 	runCLI(t, clientOf(port, "tcp_lat")...).fails(t, exitFailed, `the peer is not running tcp_lat: it began with "HT"`)
 }
 
+func TestClientIsNotIWARP(t *testing.T) {
+	server, port := startServer(t, emulated("send_lat -n 5")...)
+	for range 2 {
+		conn, err := net.Dial("tcp", "127.0.0.1:"+port)
+		require.NoError(t, err)
+		_, err = io.WriteString(conn, "6.06")
+		require.NoError(t, err)
+		_, _ = io.Copy(io.Discard, conn)
+		conn.Close()
+	}
+	runCLI(t, clientOf(port, "send_lat -n 5")...).ok(t)
+	served := server.wait()
+	served.ok(t)
+	assert.Equal(t, 1, strings.Count(served.stderr, "does not speak iWARP; if it is perftest, give it -R"), served.stderr)
+}
+
 func TestPeerIsAnotherTest(t *testing.T) {
 	server, client := runPair(t, "pingpong", "send_lat")
 	server.fails(t, exitFailed, "the peer is not a ping-pong")
@@ -123,7 +139,7 @@ func TestBadAddresses(t *testing.T) {
 		"pingpong -p 0 127.0.0.1":       "--port must be from 1 to 65535",
 		"pingpong -p 65536":             `"-p, --port" flag: it must be a whole number from 0 to 65535`,
 		"pingpong []":                   "the host is empty",
-		"tcp_lat 127.0.0.1 127.0.0.1":   "at most 1",
+		"tcp_lat 127.0.0.1 127.0.0.1":   "at most one host",
 		"tcp_lat --bind localhost":      "must be an IP address",
 	} {
 		runCLI(t, emulated(line)...).fails(t, exitUsage, want)
@@ -133,7 +149,7 @@ func TestBadAddresses(t *testing.T) {
 func TestDeviceChoice(t *testing.T) {
 	assert.Equal(t, "emul0", onlyReport(t, runLoopback(t, "send_lat -n 1 -d emul0 -i 1 --json").ok(t)).Device)
 	runLoopback(t, "send_lat -d mlx5_0").fails(t, exitFailed, `no device matches -d "mlx5_0" -i 1`, "emul0 port 1")
-	runLoopback(t, "pingpong -i 2").fails(t, exitFailed, "-i 2")
+	runLoopback(t, "pingpong -i 2").fails(t, exitFailed, "no device matches -i 2;")
 }
 
 func TestIPv6(t *testing.T) {

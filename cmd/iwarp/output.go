@@ -20,7 +20,12 @@ func (o *output) addFlags(cmd *cobra.Command) {
 	fs.BoolVar(&o.json, "json", false, "print one JSON object, and nothing else, on stdout")
 	fs.BoolVar(&o.csv, "csv", false, "print the results as CSV")
 	fs.BoolVar(&o.benchfmt, "benchfmt", false, "print the results in Go's benchmark format, for benchstat")
-	cmd.MarkFlagsMutuallyExclusive("json", "csv", "benchfmt")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if o.json && o.csv || o.benchfmt && (o.json || o.csv) {
+			return usageErrorf("give only one of --json, --csv and --benchfmt")
+		}
+		return nil
+	}
 }
 
 // machine reports whether stdout is kept for write.

@@ -71,7 +71,7 @@ func TestPingPongBadFlags(t *testing.T) {
 		"-T -1":               `"-T, --time" flag: it must be a number of seconds from 0 to`,
 		"-T NaN":              "a number of seconds",
 		"-s 1G -t 2 --verify": "with --verify, the size (-s) times the burst (-t) can be at most",
-		"--json --csv":        "json csv",
+		"--json --csv":        "only one of --json, --csv",
 	} {
 		out := runLoopback(t, "pingpong "+flags)
 		out.fails(t, exitUsage, want)

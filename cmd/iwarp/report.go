@@ -34,7 +34,7 @@ func newReportCommand() *cobra.Command {
 .html for a page with charts and a table, .svg for one chart, .csv for the table.`,
 		Example: `  iwarp report emul.json tcp.json -o report.html
   iwarp report emul.json tcp.json --chart percentiles -o tail.svg`,
-		Args:              cobra.MinimumNArgs(1),
+		Args:              argCount(1, math.MaxInt, "at least one result file"),
 		ValidArgsFunction: completeResults,
 		RunE:              c.run,
 	}

@@ -42,6 +42,16 @@ func usageErrorf(format string, args ...any) error {
 	return &exitError{exitUsage, fmt.Errorf(format, args...)}
 }
 
+// argCount takes from least to most arguments, and otherwise says what is wanted.
+func argCount(least, most int, wanted string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("give %s; the arguments were %q", wanted, args)
+		}
+		return nil
+	}
+}
+
 // The headings of the help text, for cobra.Command.GroupID.
 const (
 	groupBenchmarks = "benchmarks"
@@ -89,6 +99,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	refuseUnknownTopics(root)
 	started := false
 	noteStart(root, &started)
 

@@ -20,6 +20,13 @@ func TestUnknownFlag(t *testing.T) {
 	runCLI(t, "--frob").fails(t, exitUsage, "--frob", "iwarp --help")
 }
 
+func TestUnknownTopic(t *testing.T) {
+	assert.Contains(t, runCLI(t, "help", "ib_send_lat").ok(t), "Send latency")
+	assert.Contains(t, runCLI(t, "help").ok(t), "RDMA connections")
+	runCLI(t, "help", "frob").fails(t, exitUsage, `unknown command "frob"`)
+	runCLI(t, "completion", "tcsh").fails(t, exitUsage, "bash, zsh, fish or powershell")
+}
+
 func TestVersion(t *testing.T) {
 	assert.Equal(t, fmt.Sprintf("iwarp %s %s/%s %s\nbackends: %s\n", version.String(), runtime.GOOS, runtime.GOARCH,
 		runtime.Version(), strings.Join(iwarp.Backends(), ", ")), runCLI(t, "version").ok(t))

@@ -93,6 +93,11 @@ func (c *suiteCommand) run(cmd *cobra.Command, args []string) error {
 	if err := c.settle(cmd.Flags()); err != nil {
 		return &exitError{exitUsage, err}
 	}
+	if c.saveJSON {
+		if err := checkFolderOf(c.jsonFile); err != nil {
+			return err
+		}
+	}
 	run := c.newRun(cmd)
 	var err error
 	if c.tcp() {

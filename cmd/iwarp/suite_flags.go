@@ -46,7 +46,7 @@ func (c *suiteCommand) addFlags(cmd *cobra.Command) {
 	intFlag(tuning, &s.RxDepth, "rx-depth", "r", 1, most, "receives posted on each QP (default 512)")
 	intFlag(tuning, &s.QPs, "qp", "q", 1, most, "number of QPs (default 1)")
 	tuning.BoolVarP(&s.Bidirectional, "bidirectional", "b", false, "send both ways, and report the sum")
-	intFlag(tuning, &s.SignalEvery, "cq-mod", "Q", 1, most, "ask for one completion in so many (default 100; above 8K, 1)")
+	intFlag(tuning, &s.SignalEvery, "cq-mod", "Q", 1, most, "ask for one completion in so many (default 100; 1 above 8K, except with -a or -e)")
 	intFlag(tuning, &s.PostList, "post_list", "l", 1, most, "requests in one post (default 1)")
 	sizeFlag(tuning, &s.Inline, "inline_size", "I", 0, most, "send messages up to this size inline")
 	intFlag(tuning, &s.Outstanding, "outs", "o", 1, most, "Reads or atomics in progress (default: the device's limit)")

@@ -201,7 +201,7 @@ func (r *suiteRun) printNotes() {
 		}
 	}
 	if seconds > 0 {
-		fmt.Fprintf(w, "CPU use: %.0f%% of one core, with %d garbage collections\n", cpu/seconds, collections)
+		fmt.Fprintf(w, "CPU use: %.0f%% of one core, with %d garbage collection(s)\n", cpu/seconds, collections)
 	}
 	if unconfirmed {
 		fmt.Fprintln(w, "With this peer the figures may include data that had not yet arrived.")

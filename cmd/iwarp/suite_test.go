@@ -48,7 +48,7 @@ func TestSuiteCommands(t *testing.T) {
 			require.Len(t, rows, 1)
 			assert.Equal(t, "7", rows[0][1])
 			assert.Contains(t, client.stdout, test.title)
-			assert.Regexp(t, `\ACPU use: \d+% of one core, with \d+ garbage collections\n\z`, client.stderr, "and no progress")
+			assert.Regexp(t, `\ACPU use: \d+% of one core, with \d+ garbage collection\(s\)\n\z`, client.stderr, "and no progress")
 		})
 	}
 }
@@ -156,6 +156,7 @@ func TestOutJSON(t *testing.T) {
 	runCLI(t, "compare", "base.json", "new.json", "--max", "p99=1ns").fails(t, exitRegression)
 	runCLI(t, "report", "base.json", "perftest_out.json").ok(t)
 	runLoopback(t, "send_lat -n 5 --out_json_file", filepath.Join("no", "x.json")).fails(t, exitFailed, "cannot write")
+	runCLI(t, emulated("send_lat --bind 127.0.0.1 -p 0 --out_json_file no/x.json")...).fails(t, exitFailed, "cannot write") // with no client
 }
 
 func TestSuiteRefusals(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"slices"
 	"sync"
@@ -28,6 +29,7 @@ func (o *Options) Open() (verbs.Provider, error) {
 		return iwarp.Open(iwarp.Config{Backend: "ibv"})
 	}
 	cfg, p := plan.config, &provider{release: func() error { return nil }}
+	cfg.Logger = slog.New(&strangerNotice{w: stderr{o}})
 	if v, ok := plan.values["log"]; ok {
 		if cfg.Logger, err = emulopt.Logger(stderr{o}, v.Text); err != nil {
 			return nil, v.Wrap(err)
