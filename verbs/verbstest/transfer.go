@@ -41,7 +41,8 @@ func transfer(from, to *end, op verbs.Opcode, size int) {
 	id := uint64(size) | 1<<63
 	switch op {
 	case verbs.OpSend:
-		to.recv(id, part(dst, before, size+after))
+		spare := min(after, to.Limits.MaxMessage-int64(size)) // the limit holds for a receive too
+		to.recv(id, part(dst, before, size+int(spare)))
 		from.do(verbs.SendWR{ID: id, SGL: part(src, 1, size)})
 		require.False(f, to.received(id, size).Invalidated)
 	case verbs.OpWrite:
