@@ -19,11 +19,7 @@ func replaceFile(path string, write func(io.Writer) error) error {
 		return err
 	}
 	if err := replaceContent(path, content.Bytes()); err != nil {
-		// The name of the temporary file would only confuse.
-		if cause := errors.Unwrap(err); cause != nil {
-			err = cause
-		}
-		return fmt.Errorf("cannot write %s: %w", path, err)
+		return cannotWrite(path, err)
 	}
 	return nil
 }
@@ -31,9 +27,18 @@ func replaceFile(path string, write func(io.Writer) error) error {
 // checkFolderOf finds a mistyped path before the work whose result goes there.
 func checkFolderOf(path string) error {
 	if _, err := os.Stat(filepath.Dir(path)); err != nil {
-		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+		return cannotWrite(path, err)
 	}
 	return nil
+}
+
+// cannotWrite names path in place of the folder or temporary file in err, which
+// would only confuse.
+func cannotWrite(path string, err error) error {
+	if cause := errors.Unwrap(err); cause != nil {
+		err = cause
+	}
+	return fmt.Errorf("cannot write %s: %w", path, err)
 }
 
 func replaceContent(path string, content []byte) error {

@@ -209,11 +209,11 @@ func (c *suiteCommand) playTCP(cmd *cobra.Command, run *suiteRun) error {
 
 func (c *suiteCommand) playOn(ctx context.Context, conn net.Conn,
 	end func(context.Context, *net.TCPConn) ([]bench.Result, error),
-) (err error) {
+) error {
 	defer conn.Close()
 	if err := sock.SetTOS(conn, uint8(c.link.tos)); err != nil {
 		return err
 	}
-	_, err = end(ctx, conn.(*net.TCPConn))
+	_, err := end(ctx, conn.(*net.TCPConn))
 	return err
 }
