@@ -82,7 +82,9 @@ type ConnParams struct {
 	PrivateData []byte
 	// IRD is how many of the peer's Reads and atomics may be in progress here,
 	// and ORD how many of ours at the peer. Zero means the device's maximum in
-	// Connect, and what the request asks for in Accept. None means zero.
+	// Connect, and what the request asks for in Accept. None means zero. An adapter
+	// that shares one pool of IRD among its QPs, as Chelsio's do, has one QP's
+	// share as Connect's default. Endpoint.Info gives the outcome.
 	IRD, ORD int
 	// RetryCount and RNRRetryCount apply to RoCE and InfiniBand, up to 7. iWARP
 	// has no retries and ignores them. Zero means 7 and no RNR retry, so that a

@@ -75,7 +75,7 @@ const (
 	Unsignaled SendFlags = 1 << iota // no completion on success
 	Inline                           // copy a Send's or Write's data during the post; its keys are unused
 	Solicited                        // the receive that this consumes fires NotifySolicited
-	Fence                            // start only when earlier Reads and atomics have completed
+	Fence                            // on any opcode: start only when earlier Reads and atomics have completed
 )
 
 func (f SendFlags) String() string {

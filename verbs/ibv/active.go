@@ -6,6 +6,7 @@ package ibv
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -189,6 +190,9 @@ func (a *active) connect(ctx context.Context, params verbs.ConnParams) (peer ver
 		return peer, err
 	}
 	a.local = ev.local
+	if a.dev.isChelsio() && peer.ORD < a.dev.attr.Limits.MaxIRD {
+		params.IRD = peer.ORD // as cxgb4 has made it; the maximum may stand for MPA revision 1
+	}
 	a.up(params.IRD, min(params.ORD, peer.IRD))
 	return peer, nil
 }
@@ -200,6 +204,9 @@ func (a *active) dial(ctx context.Context, params *verbs.ConnParams) (<-chan err
 	if err := a.expectQP(); err != nil {
 		return nil, err
 	}
+	// ORD too: the peer is likely to be the same kind of adapter, which draws as
+	// much IRD as we ask for ORD. With no pool, the zeros stay.
+	params.IRD, params.ORD = cmp.Or(params.IRD, a.dev.irdShare), cmp.Or(params.ORD, a.dev.irdShare)
 	if err := check.Connect(&a.dev.attr, params); err != nil {
 		return nil, err
 	}
@@ -224,7 +231,7 @@ func (a *active) outcome(ev cmEvent) (verbs.Peer, error) {
 	case C.RDMA_CM_EVENT_ESTABLISHED:
 		peer := ev.peer()
 		// These two drivers fill in a Reply's event the other way round.
-		if a.dev.attr.Transport == verbs.IWARP && (a.dev.isSiw() || a.dev.vendor == vendorIntel) {
+		if a.dev.isSiw() || a.dev.isIntelIWARP() {
 			peer.IRD, peer.ORD = peer.ORD, peer.IRD
 		}
 		return peer, nil
@@ -240,6 +247,9 @@ func (a *active) outcome(ev cmEvent) (verbs.Peer, error) {
 		}
 		return verbs.Peer{}, fmt.Errorf("%w, or closed it (%w)", reject, ev.errno())
 	case C.RDMA_CM_EVENT_CONNECT_ERROR:
+		if a.dev.irdPool > 0 && ev.errno() == syscall.ENOMEM {
+			return verbs.Peer{}, a.dev.errIRDPool()
+		}
 		if a.dev.attr.Transport == verbs.IWARP {
 			// Not wrapped: its EINVAL would claim that the endpoint is still usable.
 			return verbs.Peer{}, fmt.Errorf("%w: device %s could not use the peer's answer (%s)",

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/goiwarp/iwarp/verbs"
@@ -22,8 +23,9 @@ var adapters = struct {
 }{open: map[*C.struct_ibv_context]*adapter{}}
 
 type adapter struct {
-	c    *C.struct_ibv_context
-	stop func()
+	c      *C.struct_ibv_context
+	stop   func()
+	failed atomic.Bool // it has reported a fatal error, as it does when it is removed
 
 	mu      sync.Mutex // held from reading an event until it is handed out
 	devices []*device
@@ -113,7 +115,14 @@ func (a *adapter) portEvent(port int, kind verbs.EventType, err error) {
 	}
 }
 
+// removed reports whether the kernel has taken the adapter away. It then
+// answers every command with EIO.
+func (a *adapter) removed() bool {
+	return C.query_port(a.c, 1, new(C.struct_ibv_port_attr)) == C.EIO
+}
+
 func (a *adapter) deviceFailed() {
+	a.failed.Store(true)
 	err := fmt.Errorf("%w: the device failed or was removed", verbs.ErrConnectionLost)
 	for _, d := range a.devices {
 		d.report(verbs.Event{Type: verbs.EventDeviceFatal, Err: err})

@@ -89,6 +89,7 @@ func (ch *channel) Close() error {
 	return ch.release("completion channel", func() error {
 		ch.stop()
 		ch.fired.close()
+		ch.c.refcnt = 0 // libibverbs still counts the CQs of a device that was removed
 		rc, errno := C.ibv_destroy_comp_channel(ch.c)
 		return code("ibv_destroy_comp_channel", rc, errno)
 	})

@@ -180,6 +180,11 @@ func (c *cq) translate(wc *C.struct_ibv_wc, out *verbs.Completion) (queue *ledge
 		if s == nil {
 			return nil, false
 		}
+		if s.op == verbs.OpRead && success && q.send.fence != nil {
+			if q.send.fence.answered(id); !s.signaled {
+				return nil, false
+			}
+		}
 		id, op = s.id, s.op
 	}
 	*out = verbs.Completion{ID: id, QP: q, Op: op}
@@ -377,7 +382,7 @@ func (c *cq) Close() error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		rc, errno := C.ibv_destroy_cq(c.c)
-		if err := code("ibv_destroy_cq", rc, errno); err != nil {
+		if err := c.dev.unlessRemoved(code("ibv_destroy_cq", rc, errno)); err != nil {
 			return err
 		}
 		free(c.wcs)

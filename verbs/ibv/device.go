@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	vendorSiw   = 0x626d74
-	vendorRxe   = 0xffffff
-	vendorIntel = 0x8086
+	vendorSiw     = 0x626d74
+	vendorRxe     = 0xffffff
+	vendorIntel   = 0x8086
+	vendorChelsio = 0x1425
 )
 
 type device struct {
@@ -27,6 +28,9 @@ type device struct {
 	vendor  uint32
 	srqSGE  int // an SRQ's own limit, which can be below Limits.MaxSGE
 	events  *mailbox[verbs.Event]
+	// irdPool, if not 0, is the most IRD that all the adapter's QPs may have
+	// together, and irdShare is what leaves enough for every one.
+	irdPool, irdShare int
 
 	mu     sync.Mutex
 	shared *channel // wakes the CQs that have no channel of their own
@@ -59,6 +63,10 @@ func openPorts(p *provider, c *C.struct_ibv_context) ([]*device, error) {
 		d := &device{p: p, vendor: uint32(attr.vendor_id), srqSGE: int(attr.max_srq_sge), events: newMailbox[verbs.Event]()}
 		d.attr = describe(c.device.transport_type, &attr, &port)
 		d.attr.Name, d.attr.Port, d.attr.Limits.MaxInline = name, number, inline.(int)
+		if d.isChelsio() { // other drivers report a pool, but do not enforce it
+			d.irdPool = int(attr.max_res_rd_atom)
+			d.irdShare = max(min(d.irdPool/max(int(attr.max_qp), 1), d.attr.Limits.MaxIRD), 1)
+		}
 		devices = append(devices, d)
 	}
 	return devices, attach(c, devices)
@@ -89,12 +97,15 @@ func describe(kind C.enum_ibv_transport_type, dev *C.struct_ibv_device_attr, por
 		lim.MaxConnectData, lim.MaxAcceptData, lim.MaxRejectData = 56, 196, 148
 	}
 	const type2 = C.IBV_DEVICE_MEM_WINDOW_TYPE_2A | C.IBV_DEVICE_MEM_WINDOW_TYPE_2B
+	intel := dev.vendor_id == vendorIntel
+	t6 := dev.vendor_id == vendorChelsio && dev.vendor_part_id>>12 >= 6 // the top digit is the chip's generation
 	for feature, has := range map[verbs.Features]bool{
 		verbs.FeatureSRQ:     dev.max_srq > 0,
 		verbs.FeatureAtomics: dev.atomic_cap != C.IBV_ATOMIC_NONE,
-		verbs.FeatureMW:      dev.device_cap_flags&type2 != 0,
-		// No query tells, and on iWARP only Intel's adapters always have it.
-		verbs.FeatureWriteImm: a.Transport != verbs.IWARP || dev.vendor_id == vendorIntel,
+		// irdma sets only the general flag, which cxgb4 sets with no windows at all.
+		verbs.FeatureMW: dev.device_cap_flags&type2 != 0 || intel && dev.device_cap_flags&C.IBV_DEVICE_MEM_WINDOW != 0,
+		// No query tells. If a T6's firmware lacks it, the post says so.
+		verbs.FeatureWriteImm: a.Transport != verbs.IWARP || intel || t6,
 	} {
 		if has {
 			a.Features |= feature
@@ -119,10 +130,10 @@ func probeInline(c *C.struct_ibv_context) int {
 		return 0
 	}
 	defer C.ibv_destroy_cq(cq)
-	const step, most = 4, 1024
-	return step * sort.Search(most/step, func(i int) bool {
+	const most = 1024
+	return sort.Search(most, func(i int) bool {
 		attr := C.struct_ibv_qp_init_attr{send_cq: cq, recv_cq: cq, qp_type: C.IBV_QPT_RC, cap: C.struct_ibv_qp_cap{
-			max_send_wr: 1, max_recv_wr: 1, max_send_sge: 1, max_recv_sge: 1, max_inline_data: C.uint32_t(step * (i + 1)),
+			max_send_wr: 1, max_recv_wr: 1, max_send_sge: 1, max_recv_sge: 1, max_inline_data: C.uint32_t(i + 1),
 		}}
 		qp := C.ibv_create_qp(pd, &attr)
 		if qp != nil {
@@ -133,6 +144,13 @@ func probeInline(c *C.struct_ibv_context) int {
 }
 
 func (d *device) isSiw() bool { return d.vendor == vendorSiw }
+
+func (d *device) isChelsio() bool { return d.vendor == vendorChelsio }
+
+// isIntelIWARP is false for the same adapters in RoCE mode, where the kernel's own code connects.
+func (d *device) isIntelIWARP() bool {
+	return d.vendor == vendorIntel && d.attr.Transport == verbs.IWARP
+}
 
 func (d *device) Attr() verbs.DeviceAttr { return d.attr }
 

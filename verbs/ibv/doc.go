@@ -12,6 +12,19 @@
 // posted after a failure is flushed, and a QP on an SRQ reports EventQPLastWR.
 // The order and the statuses of completions are the device's own.
 //
+// Chelsio adapters honour Fence only on Sends. The package holds any other
+// fenced request, and those behind it, until the Reads before it have completed.
+// A program that is polling sees no great delay; otherwise it is up to 20 ms.
+// These adapters also draw each connection's IRD from one pool, as much as the
+// peer has ORD. So Connect's default depths are the pool divided by the number
+// of QPs that the adapter can have.
+//
+// Intel adapters in iWARP mode do not tell the depths in a request, and ignore
+// those given to Accept. Endpoint.Info has the outcome.
+//
+// The objects of a device that has been removed can be closed. libibverbs keeps
+// its own memory for them, unless RDMAV_ALLOW_DISASSOC_DESTROY is set.
+//
 // libibverbs does not show a Terminate. A connection that the peer terminates
 // ends with whatever status or event the device gives, and on siw, which gives
 // neither, with ErrDisconnected. An iWARP device does not say whether the peer

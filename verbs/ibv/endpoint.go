@@ -25,6 +25,7 @@ type endpoint struct {
 	// confirmed, on the passive side of RoCE and InfiniBand, tells that the peer
 	// has had the answer.
 	confirmed chan struct{}
+	accepted  chan cmEvent // on irdma's passive side, the first event after the request
 	done      chan struct{}
 	err       atomic.Pointer[error]
 
@@ -140,6 +141,10 @@ func (e *endpoint) reject(data []byte) error {
 // handle acts on an event that no call is waiting for.
 func (e *endpoint) handle(ev cmEvent) {
 	signal(e.confirmed) // whatever comes, the handshake is over
+	select {
+	case e.accepted <- ev:
+	default:
+	}
 	cause := verbs.ErrDisconnected
 	switch ev.kind {
 	case C.RDMA_CM_EVENT_DISCONNECTED:

@@ -42,6 +42,22 @@ func code(call string, rc C.int, errno error) error {
 	return failure(call, syscall.Errno(max(rc, -rc)))
 }
 
+// unlessRemoved is for the error of a destroy call. The kernel destroys a
+// device's objects when it removes the device. A device that is still there can
+// give EIO too, and may go on using the object.
+func (d *device) unlessRemoved(err error) error {
+	if errors.Is(err, syscall.EIO) && d.adapter.removed() {
+		return nil
+	}
+	return err
+}
+
+// errIRDPool is for a connection that a device with a pool of IRD had no room for.
+func (d *device) errIRDPool() error {
+	return fmt.Errorf("%w: device %s shares an IRD of %d among all its connections, and that may be used up; "+
+		"lower ORD in the ConnParams of its peers", syscall.ENOMEM, d.attr.Name, d.irdPool)
+}
+
 // diagnoseOpen and its siblings add to err what "iwarp doctor" would find
 // wrong with the host, of the kinds that can cause it.
 func diagnoseOpen(err error) error {

@@ -49,7 +49,7 @@ func (p *pd) Device() verbs.Device { return p.dev }
 func (p *pd) Close() error {
 	return p.release("PD", func() error {
 		rc, errno := C.ibv_dealloc_pd(p.c)
-		return code("ibv_dealloc_pd", rc, errno)
+		return p.dev.unlessRemoved(code("ibv_dealloc_pd", rc, errno))
 	})
 }
 
@@ -148,7 +148,7 @@ func (m *mr) Close() error {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		rc, errno := C.ibv_dereg_mr(m.c)
-		err := code("ibv_dereg_mr", rc, errno)
+		err := m.dev.unlessRemoved(code("ibv_dereg_mr", rc, errno))
 		if m.access&verbs.WindowBind != 0 && (errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EBUSY)) {
 			return fmt.Errorf("%w: a window is bound to it", verbs.ErrBusy)
 		}
@@ -216,8 +216,9 @@ func (w *mw) Close() error {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if w.c != nil {
-			if rc, errno := C.ibv_dealloc_mw(w.c); rc != 0 {
-				return code("ibv_dealloc_mw", rc, errno)
+			rc, errno := C.ibv_dealloc_mw(w.c)
+			if err := w.dev.unlessRemoved(code("ibv_dealloc_mw", rc, errno)); err != nil {
+				return err
 			}
 		}
 		w.c = nil

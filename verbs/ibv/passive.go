@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/verbs"
@@ -125,6 +126,10 @@ func (l *listener) handle(ev cmEvent) {
 		if e.dev.attr.Transport != verbs.IWARP {
 			e.confirmed = make(chan struct{}, 1)
 		}
+		if e.dev.isIntelIWARP() {
+			// irdma's request holds its own IRD and no ORD.
+			e.peer.IRD, e.peer.ORD, e.accepted = verbs.None, verbs.None, make(chan cmEvent, 1)
+		}
 		l.p.cm.adopt(ev.id, e.handle)
 		return nil
 	})
@@ -188,17 +193,36 @@ func (e *passive) accept(params verbs.ConnParams) error {
 	if peer.IRD != verbs.None {
 		params.ORD = min(params.ORD, peer.IRD)
 	}
-	if e.dev.isSiw() {
-		params.IRD = max(params.IRD, peer.ORD) // as siw would unasked
+	if e.dev.isSiw() || e.dev.isChelsio() {
+		params.IRD = max(params.IRD, peer.ORD) // as they would unasked
 	}
 	if err := e.establish(params, true); err != nil {
-		// Not wrapped: an EINVAL would claim that the endpoint is still usable.
-		err = fmt.Errorf("%w: %s", verbs.ErrConnectionLost, err.Error())
+		if e.dev.irdPool > 0 && errors.Is(err, syscall.ENOMEM) {
+			err = fmt.Errorf("%w: %w", verbs.ErrConnectionLost, e.dev.errIRDPool())
+		} else {
+			// Not wrapped: an EINVAL would claim that the endpoint is still usable.
+			err = fmt.Errorf("%w: %s", verbs.ErrConnectionLost, err.Error())
+		}
 		e.endLocked(err)
 		return err
 	}
+	if e.accepted != nil {
+		e.learnDepths(&params)
+	}
 	e.up(params.IRD, params.ORD)
 	return nil
+}
+
+// learnDepths is for irdma, which ignores the depths that it is given. It tells
+// its own in an event that it has raised by the time rdma_accept returns.
+func (e *passive) learnDepths(params *verbs.ConnParams) {
+	select {
+	case ev := <-e.accepted:
+		if ev.kind == C.RDMA_CM_EVENT_ESTABLISHED {
+			params.IRD, params.ORD = ev.initiatorDepth, min(params.ORD, ev.responderResources)
+		}
+	case <-time.After(flushLimit):
+	}
 }
 
 func (e *passive) Reject(data []byte) error {

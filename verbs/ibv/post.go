@@ -184,18 +184,52 @@ func (q *qp) postSends(wrs []verbs.SendWR, windowKey verbs.RKey) (n int, err err
 	if n == 0 || sq.state != running {
 		return n, err
 	}
+	if sq.fence != nil && sq.fence.intercept(first, n) {
+		return n, err
+	}
+	if refusal := q.giveSends(n); refusal != nil {
+		sq.posted.Store(sq.given)
+		return int(sq.given - first), refusal
+	}
+	return n, err
+}
+
+// giveSends hands the first n requests of the batch to the device.
+func (q *qp) giveSends(n int) error {
+	sq := &q.send
 	res := C.post_send(address(sq.batch), C.int(n))
+	sq.given += uint64(res.taken)
+	if sq.fence != nil {
+		sq.fence.gave(int(res.taken))
+	}
 	switch {
 	case res.err == 0:
+		return nil
 	case int(res.taken) == n:
 		// siw runs the requests within the call, and so reports here that the
 		// connection has failed.
-		sq.state, sq.given = broken, first+uint64(n)
-	default:
-		sq.posted.Store(first + uint64(res.taken))
-		return int(res.taken), code("ibv_post_send", res.err, nil)
+		sq.state = broken
+		return nil
 	}
-	return n, err
+	return q.refused(&sq.workQueue, "ibv_post_send", res.err, sq.slot(sq.given).op)
+}
+
+// refused explains why the device did not take a request. If the connection is
+// ending there is no error: wq keeps that request and all later ones, to flush them.
+func (q *qp) refused(wq *workQueue, call string, rc C.int, op verbs.Opcode) error {
+	// cxgb4 refuses a little before the QP's state shows why, and of the requests
+	// that pass our checks it finds only a Write with immediate invalid.
+	cxgb4 := q.dev.isChelsio() && rc == C.EINVAL
+	switch {
+	case rc == C.ENOMEM:
+	case cxgb4 && op != verbs.OpWriteImm, q.leftService():
+		wq.state = closing
+		q.p.tasks.Go(q.awaitEnd)
+		return nil
+	case cxgb4:
+		return fmt.Errorf("%w: the firmware of device %s lacks Write with immediate", errors.ErrUnsupported, q.dev.attr.Name)
+	}
+	return code(call, rc, nil)
 }
 
 func (q *qp) operands(r *C.struct_send_request, wr *verbs.SendWR, windowKey verbs.RKey) error {
@@ -216,6 +250,9 @@ func (q *qp) operands(r *C.struct_send_request, wr *verbs.SendWR, windowKey verb
 		}
 		if q.send.noReads {
 			return check.Invalid("a %v needs an ORD above 0, and the connection has none", wr.Op)
+		}
+		if q.send.fence != nil {
+			r.flags |= C.IBV_SEND_SIGNALED // the fence must learn of the answer
 		}
 	}
 	return nil
@@ -303,9 +340,13 @@ func (q *qp) postRecvs(wrs []verbs.RecvWR) (n int, err error) {
 	if n == 0 || rq.state != running {
 		return n, err
 	}
-	if res := C.post_recv(address(rq.batch), C.int(n)); res.err != 0 {
-		rq.posted.Store(first + uint64(res.taken))
-		return int(res.taken), code("ibv_post_recv", res.err, nil)
+	res := C.post_recv(address(rq.batch), C.int(n))
+	rq.given += uint64(res.taken)
+	if res.err != 0 {
+		if refusal := q.refused(&rq.workQueue, "ibv_post_recv", res.err, verbs.OpRecv); refusal != nil {
+			rq.posted.Store(rq.given)
+			return int(res.taken), refusal
+		}
 	}
 	return n, err
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/goiwarp/iwarp/verbs"
 )
 
-// The tests that need a device are in internal/interop.
+// The tests that need a real device are in internal/interop.
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 

@@ -31,6 +31,7 @@ type qp struct {
 		workQueue
 		batch   *C.struct_send_batch
 		noReads bool
+		fence   *fence // nil where the device honours Fence itself
 	}
 	recv struct {
 		workQueue
@@ -49,7 +50,7 @@ type workQueue struct {
 
 	mu      sync.Mutex
 	state   queueState
-	given   uint64 // how many requests the device had when it stopped running
+	given   uint64 // how many requests the device has taken
 	scratch scratch
 }
 
@@ -58,6 +59,7 @@ type queueState uint8
 const (
 	unconnected queueState = iota
 	running
+	closing // the device takes no more posts, and has yet to say why
 	broken  // a post found that the connection had failed
 	stopped // posts are recorded, to be flushed
 	destroyed
@@ -125,6 +127,9 @@ func (q *qp) build(p *pd, cfg verbs.QPConfig) error {
 	q.send.batch, q.send.scratch = newBatch[C.struct_send_batch](q.dev, cfg.MaxSendSGE, cfg.MaxInline)
 	q.recv.batch, q.recv.scratch = newBatch[C.struct_recv_batch](q.dev, cfg.MaxRecvSGE, 0)
 	q.send.batch.qp, q.recv.batch.qp = q.c, q.c
+	if q.dev.isChelsio() {
+		q.send.fence = &fence{q: q, wake: make(chan struct{}, 1)}
+	}
 	q.pd, q.recv.state = p, running
 	q.withCQs(func(wq *workQueue) { wq.cq.qps[q.num] = q })
 	q.dev.subscribe(address(q.c), q)
@@ -187,15 +192,31 @@ func (q *qp) stoppedItself() {
 	}
 }
 
+// leftService asks the device whether the QP has begun to close, or has failed.
+func (q *qp) leftService() bool {
+	var attr C.struct_ibv_qp_attr
+	if C.ibv_query_qp(q.c, &attr, C.IBV_QP_STATE, new(C.struct_ibv_qp_init_attr)) != 0 {
+		return q.dev.adapter.removed()
+	}
+	return attr.qp_state == C.IBV_QPS_SQD || attr.qp_state == C.IBV_QPS_SQE || attr.qp_state == C.IBV_QPS_ERR
+}
+
+// awaitEnd leaves it to the device's event to end a connection that is closing,
+// since only that tells a reset from an orderly close.
+func (q *qp) awaitEnd() {
+	select {
+	case <-q.ep.done:
+	case <-time.After(flushLimit):
+		q.stoppedItself()
+	}
+}
+
 // stop keeps further work from the device, and returns what the device has
 // found wrong so far. The news of a failure comes by three routes, in any order:
 // a completion, an asynchronous event, and rdma_cm, which calls it a disconnect.
 func (q *qp) stop() error {
 	for _, wq := range q.queues() {
 		wq.mu.Lock()
-		if wq.state != broken {
-			wq.given = wq.posted.Load()
-		}
 		wq.state = stopped
 		wq.mu.Unlock()
 	}
@@ -254,6 +275,9 @@ func (q *qp) awaitFlush() bool {
 		certain, possible := q.awaited()
 		if !possible || !certain && waited > silenceLimit {
 			return true
+		}
+		if a := q.dev.adapter; a.failed.Load() && a.removed() {
+			return true // nothing more can come
 		}
 		if waited > flushLimit {
 			return false
@@ -340,7 +364,7 @@ func (q *qp) Close() error {
 			w.(*mw).unbind(q)
 		}
 		q.dev.unsubscribe(address(q.c))
-		if err := q.p.cm.destroyQP(q.ep.id, q.c); err != nil {
+		if err := q.dev.unlessRemoved(q.p.cm.destroyQP(q.ep.id, q.c)); err != nil {
 			return err
 		}
 		free(q.send.batch)

@@ -56,6 +56,7 @@ static inline struct posted post_send(uintptr_t batch, int n)
 {
 	struct send_batch *b = (struct send_batch *)batch;
 	struct ibv_sge *sge = (struct ibv_sge *)(b + 1);
+	struct ibv_sge none = {0}; // cxgb4 reads the first length of an empty list too
 	struct ibv_send_wr wrs[BATCH], *bad = NULL;
 
 	for (int i = 0; i < n; i++) {
@@ -64,7 +65,7 @@ static inline struct posted post_send(uintptr_t batch, int n)
 
 		wr->wr_id = r->id;
 		wr->next = i + 1 < n ? wr + 1 : NULL;
-		wr->sg_list = sge;
+		wr->sg_list = r->num_sge ? sge : &none;
 		wr->num_sge = r->num_sge;
 		wr->opcode = r->opcode;
 		wr->send_flags = r->flags;

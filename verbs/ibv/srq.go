@@ -128,10 +128,11 @@ func (s *srq) Close() error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		rc, errno := C.ibv_destroy_srq(s.batch.srq)
-		if rc == 0 {
-			free(s.batch)
-			s.batch, s.scratch = nil, scratch{}
+		if err := s.dev.unlessRemoved(code("ibv_destroy_srq", rc, errno)); err != nil {
+			return err
 		}
-		return code("ibv_destroy_srq", rc, errno)
+		free(s.batch)
+		s.batch, s.scratch = nil, scratch{}
+		return nil
 	})
 }
