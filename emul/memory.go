@@ -40,14 +40,18 @@ func (p *pd) Alloc(size int, access verbs.Access) (verbs.MR, error) {
 		return nil, fmt.Errorf("create MR of %d bytes: %w", size, syscall.ENOMEM)
 	}
 	words := make([]uint64, (size+7)/8)
-	return p.Register(unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), size), access)
+	buf := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), size)
+	return p.register(buf, disguise(buf), access, true)
 }
 
 func (p *pd) Register(buf []byte, access verbs.Access) (verbs.MR, error) {
-	// Peers get an address that has the real one's alignment and reveals no more.
+	return p.register(buf, disguise(buf), access, false)
+}
+
+// disguise gives peers an address that has the real one's alignment and reveals no more.
+func disguise(buf []byte) ddp.TO {
 	const page = 4096
-	base := 1<<46 | rand.Uint64N(1<<45)&^(page-1) | uint64(address(buf)%page)
-	return p.register(buf, ddp.TO(base), access)
+	return ddp.TO(1<<46 | rand.Uint64N(1<<45)&^(page-1) | uint64(address(buf)%page))
 }
 
 // RegisterAt is PD.Register with the address by which peers know the first byte
@@ -64,11 +68,11 @@ func RegisterAt(domain verbs.PD, buf []byte, addr verbs.Addr, access verbs.Acces
 	if err != nil {
 		return nil, fmt.Errorf("create MR: %w", err)
 	}
-	return p.register(buf, ddp.TO(addr), access)
+	return p.register(buf, ddp.TO(addr), access, false)
 }
 
-func (p *pd) register(buf []byte, base ddp.TO, access verbs.Access) (verbs.MR, error) {
-	m := &mr{member: member{dev: p.dev}}
+func (p *pd) register(buf []byte, base ddp.TO, access verbs.Access, allocated bool) (verbs.MR, error) {
+	m := &mr{member: member{dev: p.dev}, allocated: allocated}
 	m.p = p.p // a peer can find it once it has a key
 	m.grant = grant{pd: p, mr: m, buf: buf[:len(buf):len(buf)], base: base, access: access}
 	err := check.Region(len(buf), access)
@@ -86,9 +90,13 @@ func (p *pd) register(buf []byte, base ddp.TO, access verbs.Access) (verbs.MR, e
 
 type mr struct {
 	member
-	grant grant
-	users latch // of its memory
+	grant     grant
+	users     latch // of its memory
+	allocated bool
 }
+
+// Allocated tells strict mode that the memory came from Alloc, and ends with the region.
+func (m *mr) Allocated() bool { return m.allocated }
 
 func (m *mr) Bytes() []byte    { return m.grant.buf }
 func (m *mr) LKey() verbs.LKey { return verbs.LKey(m.grant.stag) }

@@ -27,9 +27,12 @@ type Config struct {
 	TCP bool
 	// Profile names a device to be as limited as; see [Profiles].
 	Profile string
-	// Faults are injected, with Seed for what they leave to chance.
+	// Faults are injected, with Seed for what they leave to chance. One that has
+	// not fired when the test ends fails it.
 	Faults []Fault
 	Seed   uint64
+	// OptionalFaults lets the test pass though a fault never fired.
+	OptionalFaults bool
 	// Lax turns strict mode off.
 	Lax bool
 	// Report, if set, gets each misuse, which otherwise fails the test.
@@ -52,11 +55,6 @@ func Open(t TB, cfg Config) *emul.Provider {
 	if err != nil {
 		t.Fatalf("emultest: %v", err)
 	}
-	t.Cleanup(func() {
-		if err := p.Close(); err != nil {
-			t.Errorf("emultest: %v", err)
-		}
-	})
 	return p
 }
 
@@ -70,16 +68,39 @@ func open(t TB, cfg Config) (*emul.Provider, error) {
 			return nil, err
 		}
 	}
-	if err := ApplyFaults(&ec, cfg.Seed, cfg.Faults...); err != nil {
+	unfired, err := TrackFaults(&ec, cfg.Seed, cfg.Faults...)
+	if err != nil {
 		return nil, err
 	}
 	if cfg.Report == nil {
 		cfg.Report = func(m *Misuse) { t.Errorf("strict: %v", m) }
 	}
+	finishStrict := func() {}
 	if !cfg.Lax {
-		ApplyStrict(&ec, cfg.Report)
+		finishStrict = applyStrict(&ec, cfg.Report)
 	}
-	return emul.Open(ec)
+	p, err := emul.Open(ec)
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() {
+		if err := p.Close(); err != nil {
+			t.Errorf("emultest: %v", err)
+		}
+		finishStrict()
+		if cfg.OptionalFaults || skipped(t) {
+			return
+		}
+		for _, f := range unfired() {
+			t.Errorf("emultest: the fault %v never fired; if it need not, set OptionalFaults", f)
+		}
+	})
+	return p, nil
+}
+
+func skipped(t TB) bool {
+	s, ok := t.(interface{ Skipped() bool })
+	return ok && s.Skipped()
 }
 
 // PairConfig configures [NewPair].

@@ -67,3 +67,35 @@ func TestBadConfigFailsTheTest(t *testing.T) {
 		assert.Contains(t, got[0], want)
 	}
 }
+
+func TestAFaultThatNeverFiresFailsTheTest(t *testing.T) {
+	run := func(cfg emultest.Config) []string {
+		return failures(t, func(tb emultest.TB) { echo(t, emultest.NewPair(tb, emultest.PairConfig{Client: cfg}), "once") })
+	}
+	for _, spec := range []string{
+		"cut:900", "cut-byte:90000", "stall:900", "stall-byte:90000:1s", "corrupt:900", "reject:2", "ignore:2", "register:900",
+		"post:900", "post-recv:900", "completion:900", "receive:900", "overrun:900", "device:900",
+	} {
+		assert.Equal(t, []string{"emultest: the fault " + spec + " never fired; if it need not, set OptionalFaults"}, run(faulty(spec)))
+	}
+	assert.Empty(t, run(faulty("stall:1:1ms", "delay:1ms", "bandwidth:1G")))
+
+	cfg := faulty("stall:1:1ms", "cut:900")
+	cfg.Lax = true
+	assert.Len(t, run(cfg), 1)
+	cfg.OptionalFaults = true
+	assert.Empty(t, run(cfg))
+
+	unconnected := failures(t, func(tb emultest.TB) { emultest.Open(tb, faulty("delay:1ms", "bandwidth:1G")) })
+	assert.Len(t, unconnected, 2)
+}
+
+func TestASkippedTestOwesNoFault(t *testing.T) {
+	var inner *testing.T
+	passed := t.Run("skipped", func(t *testing.T) {
+		inner = t
+		emultest.Open(t, faulty("cut:1"))
+		t.SkipNow()
+	})
+	assert.True(t, passed && inner.Skipped())
+}

@@ -35,6 +35,9 @@ type faultyConn struct {
 }
 
 func newFaultyConn(c net.Conn, in *injector) *faultyConn {
+	for _, t := range slices.Concat(in.triggers[Delay], in.triggers[Bandwidth]) {
+		t.fired.Store(true)
+	}
 	return &faultyConn{link: newLink(c, in.delay, in.rate), in: in}
 }
 

@@ -25,14 +25,24 @@ var ErrInjected = errors.New("injected fault")
 // it is nil they wrap portable TCP, which by default does not ask for CRCs;
 // with [Corrupt] it does.
 func ApplyFaults(cfg *emul.Config, seed uint64, faults ...Fault) error {
+	_, err := TrackFaults(cfg, seed, faults...)
+	return err
+}
+
+// TrackFaults is [ApplyFaults] for a caller that must know whether the faults
+// happened. unfired lists those that have not so far, each with the At that the
+// seed chose. Delay and Bandwidth fire with the first connection.
+func TrackFaults(cfg *emul.Config, seed uint64, faults ...Fault) (unfired func() []Fault, err error) {
 	in := new(injector)
 	rng := rand.New(rand.NewPCG(seed, 0))
 	for _, f := range faults {
 		if err := f.check(); err != nil {
-			return err
+			return nil, err
 		}
 		t := &trigger{Fault: f, random: rng.Uint64()}
-		t.At = max(f.At, 1)
+		if f.Kind != Delay && f.Kind != Bandwidth {
+			t.At = max(f.At, 1)
+		}
 		if f.UpTo != 0 {
 			t.At += rng.Int64N(f.UpTo - t.At + 1)
 		}
@@ -59,7 +69,7 @@ func ApplyFaults(cfg *emul.Config, seed uint64, faults ...Fault) error {
 		// First, so that hooks which track requests never see one that is refused.
 		cfg.Hooks = slices.Concat([]emul.Hooks{in.hooks()}, cfg.Hooks)
 	}
-	return nil
+	return in.unfired, nil
 }
 
 // A trigger is a fault whose At has been chosen.
@@ -81,6 +91,15 @@ type injector struct {
 // has reports whether there is a fault of a kind from first to last.
 func (in *injector) has(first, last FaultKind) bool {
 	return slices.ContainsFunc(in.triggers[first:last+1], func(ts []*trigger) bool { return ts != nil })
+}
+
+func (in *injector) unfired() (faults []Fault) {
+	for _, t := range slices.Concat(in.triggers[:]...) {
+		if !t.fired.Load() {
+			faults = append(faults, t.Fault)
+		}
+	}
+	return faults
 }
 
 // take uses up the earliest fault of a kind that lies in events after+1 to upTo.

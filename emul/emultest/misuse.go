@@ -62,11 +62,15 @@ const (
 	NoReceive
 	// LeftOpen is an object still open when its provider was closed.
 	LeftOpen
+	// UsedAfterClose is memory from PD.Alloc that was written to, sent inline or
+	// registered after its region was closed. A plain read is not reported, but
+	// finds the text "used after Close" in place of the data.
+	UsedAfterClose
 )
 
 func (k MisuseKind) String() string {
 	names := []string{"buffer changed", "MR in use", "send queue full of unsignaled work", "CQ too small",
-		"responder sends first", "no receive", "left open"}
+		"responder sends first", "no receive", "left open", "used after Close"}
 	if k == 0 || int(k) > len(names) {
 		return fmt.Sprintf("MisuseKind(%d)", uint8(k))
 	}

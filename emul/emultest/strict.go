@@ -16,7 +16,10 @@ import (
 // Each misuse goes to report, once for each place in the program, and never
 // from two goroutines at once. It is called as an [emul.Hooks] function is, so
 // it must not block or use the emulator.
-func ApplyStrict(cfg *emul.Config, report func(*Misuse)) {
+func ApplyStrict(cfg *emul.Config, report func(*Misuse)) { applyStrict(cfg, report) }
+
+// applyStrict returns a last check, for when the program has ended.
+func applyStrict(cfg *emul.Config, report func(*Misuse)) (finish func()) {
 	c := &checker{
 		report:   report,
 		reported: map[reportKey]bool{},
@@ -31,6 +34,11 @@ func ApplyStrict(cfg *emul.Config, report func(*Misuse)) {
 		Created: c.onCreated, Closed: c.onClosed, PostSend: c.onPostSend, PostRecv: c.onPostRecv,
 		Retire: c.onRetire, Polled: c.onPolled, Observed: c.onObserved, Placing: c.onPlacing, Hazard: c.onHazard,
 	})
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.checkClosed()
+	}
 }
 
 // A checker is strict mode's view of a provider's objects.
@@ -43,6 +51,9 @@ type checker struct {
 	sends    map[verbs.QP]*sendQueue
 	recvs    map[any]*recvQueue // by QP or SRQ
 	feeders  map[verbs.CQ]*feeders
+
+	closed      []*closedRegion // oldest first
+	closedBytes int
 }
 
 type reportKey struct {
@@ -59,7 +70,7 @@ func (c *checker) found(kind MisuseKind, object any, r *request, format string, 
 func (c *checker) submit(m *Misuse, r *request) {
 	if r != nil {
 		m.Request, m.Site = &Request{ID: r.ID, Op: r.Op}, r.posted.site()
-	} else {
+	} else if m.Site == "" {
 		m.Site = c.created[m.Object].site()
 	}
 	if key := (reportKey{m.Kind, noun(m.Object), m.Site}); !c.reported[key] {
@@ -98,6 +109,7 @@ func (c *checker) onCreated(object any) error {
 	switch o := object.(type) {
 	case verbs.MR:
 		c.regions[o.LKey()] = append(c.regions[o.LKey()], o)
+		c.checkOpen(o.Bytes(), "registered", o, nil)
 	case verbs.SRQ:
 		c.recvs[o] = newRecvQueue()
 	case verbs.CQ:
@@ -157,6 +169,7 @@ func (c *checker) onClosed(object any, byProvider bool) {
 	switch o := object.(type) {
 	case verbs.MR:
 		c.closeRegion(o, at, byProvider)
+		c.retire(o, at)
 	case verbs.CQ:
 		delete(c.feeders, o)
 	case verbs.QP:
@@ -164,7 +177,9 @@ func (c *checker) onClosed(object any, byProvider bool) {
 		delete(c.sends, o)
 	}
 	delete(c.recvs, object)
-	delete(c.created, object)
+	if delete(c.created, object); len(c.created) == 0 {
+		c.checkClosed()
+	}
 }
 
 func (c *checker) onHazard(qp verbs.QP, h emul.Hazard) {

@@ -71,6 +71,12 @@ func span(b []byte) (start, end uintptr) {
 	return start, start + uintptr(len(b))
 }
 
+func overlap(a, b []byte) bool {
+	aStart, aEnd := span(a)
+	bStart, bEnd := span(b)
+	return max(aStart, bStart) < min(aEnd, bEnd)
+}
+
 // lend notes the regions of sgl in r. An element outside its region is left
 // alone, since it may not be memory at all, and the device will refuse it.
 func (c *checker) lend(r *request, sgl []verbs.SGE, watch bool) {
@@ -114,7 +120,11 @@ func (c *checker) onPostSend(qp verbs.QP, seq uint64, wr *verbs.SendWR) error {
 	if sq == nil {
 		return nil
 	}
-	if wr.Flags&verbs.Inline == 0 && wr.Op < verbs.OpLocalInvalidate {
+	if wr.Flags&verbs.Inline != 0 {
+		for _, sge := range wr.SGL {
+			c.checkOpen(sge.Buf, "sent inline", qp, r)
+		}
+	} else if wr.Op < verbs.OpLocalInvalidate {
 		c.lend(r, wr.SGL, wr.Op <= verbs.OpWriteImm)
 	}
 	if sq.first == nil {
@@ -177,11 +187,7 @@ func (c *checker) onObserved(qp verbs.QP) {
 // onPlacing takes a last look at data that a peer is about to overwrite, as an
 // answer may, so that the program is not blamed for the change.
 func (c *checker) onPlacing(b []byte) {
-	start, end := span(b)
-	overlaps := func(data []byte) bool {
-		lo, hi := span(data)
-		return lo < end && start < hi
-	}
+	overlaps := func(data []byte) bool { return overlap(b, data) }
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for qp, sq := range c.sends {
