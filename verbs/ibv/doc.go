@@ -14,7 +14,7 @@
 //
 // Chelsio adapters honour Fence only on Sends. The package holds any other
 // fenced request, and those behind it, until the Reads before it have completed.
-// A program that is polling sees no great delay; otherwise it is up to 20 ms.
+// It learns that from the program's polls, or from its own, at most 20 ms apart.
 // These adapters also draw each connection's IRD from one pool, as much as the
 // peer has ORD. So Connect's default depths are the pool divided by the number
 // of QPs that the adapter can have.
