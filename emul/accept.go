@@ -1,6 +1,7 @@
 package emul
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -103,6 +104,11 @@ func (e *passive) Reject(privateData []byte) error {
 func (e *passive) Disconnect() error {
 	e.refuse(nil)
 	return e.endpoint.Disconnect()
+}
+
+func (e *passive) Shutdown(ctx context.Context) error {
+	e.refuse(nil)
+	return e.endpoint.Shutdown(ctx)
 }
 
 func (e *passive) release(byProvider bool) {

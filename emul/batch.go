@@ -58,6 +58,7 @@ type batch struct {
 
 	ending              bool // it takes no more messages
 	sealed              bool
+	lent                bool     // a goroutine is writing it
 	parts, allParts     [][]byte // what is left to write, and the whole
 	records, allRecords []int    // the lengths of the TCP segments, likewise
 
@@ -104,7 +105,7 @@ func (b *batch) reset() {
 	b.stage, b.allParts, b.allRecords = b.stage[:0], b.allParts[:0], b.allRecords[:0]
 	b.mark, b.size, b.fill, b.sealed, b.lifted, b.stale = 0, 0, 0, false, false, false
 	b.written, b.bounds, b.rescue, b.ending = 0, b.bounds[:0], b.rescue[:0], false
-	b.reads = b.reads[:0]
+	b.reads, b.lent = b.reads[:0], false
 }
 
 func (b *batch) full() bool {

@@ -58,7 +58,14 @@ func (q *qp) retireSend(status verbs.Status) verbs.Status {
 		e.Length = r.length
 	}
 	s.retired++
-	return q.retire(q.sendCQ, &e, r.Flags&verbs.Unsignaled == 0, false)
+	switch status = q.retire(q.sendCQ, &e, r.Flags&verbs.Unsignaled == 0, false); {
+	case status != verbs.StatusOK:
+	case r.needsResponse():
+		q.tx.completed = 0
+	case r.Op <= verbs.OpWriteImm:
+		q.tx.completed = r.end
+	}
+	return status
 }
 
 // retireSends finishes, in order, the requests that have nothing left to wait

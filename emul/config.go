@@ -56,6 +56,9 @@ type Config struct {
 	// KeepAlive is about how long a vanished peer goes unnoticed. Zero means
 	// 30 s, and a negative value for ever.
 	KeepAlive time.Duration
+	// Linger is how long a connection that has been closed waits for a peer that
+	// takes none of its data. Zero means DefaultLinger.
+	Linger time.Duration
 	// RecvWait, if not zero, lets a Send wait this long for its receive to be
 	// posted. No adapter does.
 	RecvWait time.Duration
@@ -79,13 +82,14 @@ type Config struct {
 	Hooks []Hooks
 }
 
+// DefaultLinger is what a zero Config.Linger stands for.
+const DefaultLinger = 10 * time.Second
+
 // CRCMode says whether to ask for CRCs.
 type CRCMode uint8
 
 const (
-	// CRCAuto asks for CRCs where FPDUs can be kept whole within TCP segments, and
-	// on a Config.Network. On portable TCP it does not, since siw sees false CRC
-	// errors when TCP cuts an FPDU.
+	// CRCAuto asks for CRCs (RFC 5044 §4.4), unless a device profile says otherwise.
 	CRCAuto CRCMode = iota
 	// CRCOn always asks.
 	CRCOn
@@ -108,6 +112,11 @@ const (
 // A Network carries connections in place of TCP: in memory, through TLS, or
 // with faults. The addresses of its connections and listeners must print as
 // "ip:port".
+//
+// A connection should have CloseWrite, without which nothing shows that its last
+// bytes have arrived. Two more methods let the emulator tell a slow peer from a
+// dead one: NetConn() net.Conn, which gives the TCP connection underneath, and
+// Undelivered() int, which gives the bytes that it still holds for the peer.
 type Network interface {
 	// Dial connects to remote. The address and port of local may each be zero.
 	Dial(ctx context.Context, local, remote netip.AddrPort) (net.Conn, error)

@@ -161,10 +161,8 @@ func (e *active) terminate(q *qp, t *transport, fpdu []byte) {
 		t.close(false)
 		return
 	}
-	e.p.workers.Go(func() {
-		defer e.p.limitLinger(t.conn)()
-		t.part(fpdu, func() { drain(t.conn, t.taps) })
-	})
+	_ = t.conn.SetDeadline(time.Time{}) // the write will find any fault
+	e.p.linger(t.closeOn(&closer{tail: fpdu, delivery: new(delivery)}))
 }
 
 // ask opens a connection, sends a Request and reads the Reply.
@@ -194,7 +192,8 @@ func (e *active) ask(ctx context.Context, offer *mpa.Offer, privateData []byte) 
 	case errors.Is(err, mpa.ErrFrame):
 		err = fmt.Errorf("%w: the peer does not speak iWARP: %w", verbs.ErrProtocol, err)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = fmt.Errorf("%w: no MPA Reply came within %v, so the peer may not speak iWARP (%w)", verbs.ErrProtocol, limit, syscall.ETIMEDOUT)
+		err = fmt.Errorf("the peer's host took the connection, but no MPA Reply came within %v: its program may be stopped, "+
+			"slow to accept, or waiting for another protocol (%w)", limit, syscall.ETIMEDOUT)
 	case got:
 		err = fmt.Errorf("%w: the peer hung up within its MPA Reply (%w)", verbs.ErrProtocol, syscall.ECONNRESET)
 	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, io.ErrClosedPipe):

@@ -2,8 +2,8 @@ package emul
 
 import (
 	"errors"
-	"net"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/goiwarp/iwarp/internal/sock"
@@ -29,20 +29,25 @@ type connLink struct {
 	out     chan []byte   // to the writer; closed at the end
 	resumed chan struct{} // has a token when a stalled reader should look
 	read    chan struct{} // closed when the reader has finished
+	written chan struct{} // and the writer
 
 	// Under the QP's lock.
 	busy    bool // the writer has the batch
 	inBurst bool
 	readErr error // how the peer hung up while the writer was busy
-	tail    []byte
-	how     closure
-	stop    func() bool
+
+	// What the calls gave that were in progress when the QP ended.
+	lastInput   []byte
+	lastReadErr error
+	lastWritten int
+	lastErr     error
 }
 
 func newConnLink(q *qp, t *transport) *connLink {
 	return &connLink{
 		q: q, t: t, try: sock.TryWriter(t.conn),
-		out: make(chan []byte, 1), resumed: make(chan struct{}, 1), read: make(chan struct{}),
+		out: make(chan []byte, 1), resumed: make(chan struct{}, 1),
+		read: make(chan struct{}), written: make(chan struct{}),
 	}
 }
 
@@ -74,7 +79,7 @@ func (l *connLink) write(b *batch) bool {
 		}
 	}
 	l.t.taps.sent(b.parts[0])
-	l.busy = true
+	l.busy, b.lent = true, true
 	l.out <- b.parts[0] // all is staged, and the writer has taken the last
 	return false
 }
@@ -104,6 +109,7 @@ func (l *connLink) update() {
 func (l *connLink) resume() { signal(l.resumed) }
 
 func (l *connLink) writer() {
+	defer close(l.written)
 	q := l.q
 	for buf := range l.out {
 		var n int
@@ -114,15 +120,11 @@ func (l *connLink) writer() {
 		q.lock()
 		if l.busy = false; !q.ended {
 			l.settle(buf != nil, n, err)
+		} else {
+			l.lastWritten, l.lastErr = n, sock.Errno(err)
 		}
 		q.unlock()
 		q.p.naps.stir()
-	}
-	defer l.stop()
-	if l.how == closeGently {
-		l.t.part(l.tail, func() { <-l.read })
-	} else {
-		l.t.close(l.how == closeReset)
 	}
 }
 
@@ -132,6 +134,7 @@ func (l *connLink) settle(wrote bool, n int, err error) {
 		err = nil // hungUp cut it short
 	}
 	if wrote {
+		l.q.tx.batch.lent = false
 		l.wrote(n, err, nil)
 	}
 	if l.readErr == nil {
@@ -176,11 +179,11 @@ func (l *connLink) reader() {
 		}
 		q.p.naps.stir()
 	}
+	if r := &q.rx; r.from < r.to {
+		l.lastInput = slices.Clone(r.buf[r.from:r.to])
+	}
 	q.trim()
 	q.unlock()
-	if l.how == closeGently {
-		drain(l.t.conn, l.t.taps)
-	}
 }
 
 // readOnce lets go of the QP's lock while it waits. It borrows a large buffer only
@@ -199,6 +202,8 @@ func (l *connLink) readOnce() {
 	q.lock()
 	if q.ended {
 		l.t.taps.received(space[:n])
+		q.rx.to += n
+		l.lastReadErr = err
 		return
 	}
 	if n > 0 {
@@ -210,18 +215,41 @@ func (l *connLink) readOnce() {
 	}
 }
 
-func (l *connLink) close(tail []byte, how closure) {
-	l.tail, l.how = tail, how
-	if how == closeGently {
-		l.stop = l.q.p.limitLinger(l.t.conn)
-	} else {
-		l.stop = func() bool { return false }
-		interrupt(l.t.conn)
-	}
+func (l *connLink) unacked() (int, bool) { return l.t.unacked() }
+
+func (l *connLink) unanswered() (d time.Duration) {
+	sock.With(l.t.conn, func(fd sock.FD) { d = fd.Unanswered() })
+	return d
+}
+
+// stop has the reader and the writer return after the calls that they are in.
+func (l *connLink) stop() {
 	close(l.out)
 	signal(l.resumed)
 	l.q.p.naps.stir()
 }
 
+func (l *connLink) abort(reset bool) {
+	interrupt(l.t.conn)
+	l.stop()
+	l.q.p.workers.Go(func() {
+		<-l.written
+		l.t.close(reset)
+	})
+}
+
+func (l *connLink) linger(c *closer) {
+	l.stop()
+	c.awaitReader = func() ([]byte, error) {
+		<-l.read
+		return l.lastInput, l.lastReadErr
+	}
+	c.awaitWriter = func() (int, error) {
+		<-l.written
+		return l.lastWritten, l.lastErr
+	}
+	l.q.p.linger(l.t.closeOn(c))
+}
+
 // interrupt fails a conn's blocked and future calls.
-func interrupt(c net.Conn) { _ = c.SetDeadline(time.Unix(1, 0)) } // a closed conn fails them anyway
+func interrupt(c closingConn) { _ = c.SetDeadline(time.Unix(1, 0)) } // a closed conn fails them anyway

@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"syscall"
 
-	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/rdmap"
 	"github.com/goiwarp/iwarp/verbs"
@@ -30,6 +28,7 @@ type ending struct {
 	how       closure
 	terminate *rdmap.Terminate // to send last
 	event     verbs.EventType  // 0 for none
+	byPeer    bool             // it sent a Terminate
 }
 
 // end closes the connection and flushes all work. Only the first call counts.
@@ -43,13 +42,7 @@ func (q *qp) end(e ending) {
 	cause := q.Err()
 	if q.link != nil {
 		q.stopTimers()
-		tail := q.unsent(e.how == closeGently)
-		if e.terminate != nil {
-			tail = q.tx.enc.Append(tail, e.terminate.AppendSegment(nil))
-			q.counters.Sent.count(rdmap.OpTerminate, 0, true)
-		}
-		q.counters.Sent.WireBytes += uint64(len(tail))
-		q.link.close(tail, e.how)
+		q.closeLink(e)
 		if errors.Is(cause, verbs.ErrDisconnected) {
 			q.log(slog.LevelInfo, "disconnected")
 		} else {
@@ -72,12 +65,61 @@ func (q *qp) end(e ending) {
 	}
 }
 
+// closeLink lets go of the connection, and sees to q.delivery.
+func (q *qp) closeLink(e ending) {
+	t := &q.tx
+	patient := t.completed > 0 || q.sq.retired < q.sq.framed || t.source == fromQueue
+	q.saveUnsent(e.how == closeGently)
+	if e.terminate != nil {
+		t.tail = t.enc.Append(t.tail, e.terminate.AppendSegment(nil))
+		q.counters.Sent.count(rdmap.OpTerminate, 0, true)
+	}
+	tail := t.tail
+	t.tail = nil
+
+	// A peer that has ended the connection takes no more, so what it has is known now.
+	if e.how != closeGently || e.byPeer {
+		q.delivery.err = q.undelivered(e.cause)
+	}
+	if e.how != closeGently {
+		q.link.abort(e.how == closeReset)
+		return
+	}
+	q.counters.Sent.WireBytes += uint64(len(tail))
+	c := &closer{tail: tail, broken: t.broken, remote: q.ep.remote, delivery: new(delivery)}
+	c.written.Store(t.sent)
+	if !e.byPeer {
+		c.delivery, c.completed, c.patient = &q.delivery, t.completed, patient
+		if e.terminate != nil {
+			c.reported.Store(true) // the program learns of the failure from the QP
+		}
+		c.input = terminateScanner{on: e.terminate == nil && t.completed > 0, dec: q.rx.dec, skip: q.rx.restOfFPDU()}
+	}
+	q.link.linger(c)
+}
+
+// undelivered tells why completed work may be lost, on a connection that ends at once.
+func (q *qp) undelivered(cause error) error {
+	t := &q.tx
+	switch unacked, known := q.link.unacked(); {
+	case t.completed == 0:
+	case !errors.Is(cause, verbs.ErrDisconnected):
+		return fmt.Errorf("%w: %w", verbs.ErrUndelivered, cause)
+	case known && q.p.cfg.Network == nil && t.sent-t.completed < uint64(unacked):
+		return errClosedFirst(int64(unacked) - int64(t.sent-t.completed))
+	}
+	return nil
+}
+
 // disconnect ends the QP in good order, after sending what was only held.
 func (q *qp) disconnect(cause error) {
 	q.lock()
 	defer q.unlock()
 	if q.live() {
 		q.transmit()
+	}
+	if q.live() && q.link.writing() && q.tx.broken == nil {
+		q.frameRest()
 	}
 	q.end(ending{cause: cause})
 }
@@ -112,6 +154,14 @@ func terminateError(c rdmap.Cause, reason string, remote bool) *verbs.TerminateE
 	return &verbs.TerminateError{Layer: verbs.TerminateLayer(c.Layer()), Type: c.Type(), Code: c.Code(), Remote: remote, Reason: reason}
 }
 
+func receivedTerminate(t *rdmap.Terminated) error {
+	reason := "the peer ended the connection: " + t.Error()
+	if t.Terminate.Cause == rdmap.CauseOf(mpa.ErrCRC) {
+		reason += "; Linux siw reports this falsely when TCP cuts an FPDU's trailer, which --no-crc (CRC: CRCOff) avoids"
+	}
+	return terminateError(t.Terminate.Cause, reason, true)
+}
+
 // failRequest ends the QP because a send request cannot run.
 func (q *qp) failRequest(r *request, status verbs.Status, err error) {
 	r.status = status
@@ -122,12 +172,11 @@ func (q *qp) failRequest(r *request, status verbs.Status, err error) {
 func (q *qp) refuse(err error) {
 	if t, ok := errors.AsType[*rdmap.Terminated](err); ok {
 		q.blame(&t.Terminate)
-		cause := terminateError(t.Terminate.Cause, "the peer ended the connection: "+t.Error(), true)
-		q.end(ending{cause: cause, event: verbs.EventQPFatal})
+		q.end(ending{cause: receivedTerminate(t), event: verbs.EventQPFatal, byPeer: true})
 		return
 	}
 	if errors.Is(err, rdmap.ErrBadTerminate) {
-		q.end(ending{cause: fmt.Errorf("%w: %w", verbs.ErrConnectionLost, err), event: verbs.EventQPFatal})
+		q.end(ending{cause: fmt.Errorf("%w: %w", verbs.ErrConnectionLost, err), event: verbs.EventQPFatal, byPeer: true})
 		return
 	}
 	f, ok := errors.AsType[*rdmap.Fault](err)
@@ -169,15 +218,12 @@ func (q *qp) blame(t *rdmap.Terminate) {
 
 // hungUp ends the QP because reading from the peer gave err.
 func (q *qp) hungUp(err error, taps *taps) {
-	// A failed write takes the socket's error, and leaves reads a plain end.
-	if broken := q.tx.broken; broken != nil && !errors.Is(broken, syscall.EPIPE) && !errors.Is(broken, io.ErrClosedPipe) {
-		err = broken
-	}
+	err = endOfInput(err, q.tx.broken)
 	clean := errors.Is(err, io.EOF)
 	taps.peerClosed(err)
 	switch {
 	case !clean:
-		err = fmt.Errorf("%w: %w", verbs.ErrConnectionLost, sock.Errno(err))
+		err = lost(err)
 	case q.rx.midFPDU() || q.stream.MidMessage():
 		err = fmt.Errorf("%w: the peer closed in the middle of a message", verbs.ErrConnectionLost)
 	default:

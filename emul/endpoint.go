@@ -184,6 +184,30 @@ func (e *endpoint) Disconnect() error {
 	return nil
 }
 
+func (e *endpoint) Shutdown(ctx context.Context) error {
+	q := e.itsQP()
+	if q == nil {
+		return e.Disconnect()
+	}
+	d := &q.delivery
+	d.reported.Store(true)
+	e.finish(verbs.ErrDisconnected)
+	q.lock()
+	wait := d.done != nil && q.tx.completed > 0
+	q.unlock()
+	if wait {
+		select {
+		case <-d.done:
+		case <-ctx.Done():
+			return fmt.Errorf("shut down: %w: %w", verbs.ErrUndelivered, context.Cause(ctx))
+		}
+	}
+	if d.err != nil {
+		return fmt.Errorf("shut down: %w", d.err)
+	}
+	return nil
+}
+
 func (e *endpoint) release(byProvider bool) {
 	if q := e.itsQP(); q != nil {
 		_ = q.close(byProvider) // nothing keeps a QP busy

@@ -3,12 +3,14 @@ package emul_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"math/rand/v2"
 	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -83,6 +85,9 @@ type rig struct {
 	dev     verbs.Device
 	ln      verbs.Listener
 	regions []*region
+	// hasScriptedPeer excuses data that Provider.Close could not deliver, as such a
+	// peer hangs up with bytes unread when its test ends.
+	hasScriptedPeer *atomic.Bool
 }
 
 func newRig(t tester, cfg emul.Config) *rig { return newRigAt(t, cfg, "127.0.0.1:0") }
@@ -92,10 +97,12 @@ func newRigAt(t tester, cfg emul.Config, address string) *rig {
 	p, err := emul.Open(cfg)
 	require.NoError(t, err)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	r := &rig{t: t, ctx: ctx, cfg: cfg, p: p}
+	r := &rig{t: t, ctx: ctx, cfg: cfg, p: p, hasScriptedPeer: new(atomic.Bool)}
 	t.Cleanup(func() {
 		cancel()
-		require.NoError(t, p.Close())
+		if err := p.Close(); !r.hasScriptedPeer.Load() || !errors.Is(err, verbs.ErrUndelivered) {
+			require.NoError(t, err)
+		}
 		for _, g := range r.regions {
 			require.Equal(t, guard, g.all[:len(guard)], "the bytes before a region")
 			require.Equal(t, guard, g.all[len(g.all)-len(guard):], "the bytes after a region")

@@ -73,6 +73,14 @@ func (q *qp) recheck() bool {
 // unplaced is how much of the open segment can still be read in place.
 func (r *receiver) unplaced() int { return int(r.seg.Len) - inPlaceTail - r.inPlace.placed }
 
+// restOfFPDU is how many bytes of the open segment's FPDU are still to be handled.
+func (r *receiver) restOfFPDU() int {
+	if !r.inPlace.open {
+		return 0
+	}
+	return r.unplaced() + inPlaceTail + mpa.TrailerLen(r.inPlace.length)
+}
+
 // continueInPlace places what the buffer has of the open segment, and reports
 // whether that completes it.
 func (q *qp) continueInPlace() bool {

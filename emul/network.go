@@ -39,11 +39,10 @@ func (n *tcp) watch(c *net.TCPConn) {
 	}
 	const probes = 3
 	half := min(n.keepAlive/2, 8*time.Hour)
-	// Both are best efforts: old systems lack some of the options.
+	// A best effort: old systems lack some of the options.
 	_ = c.SetKeepAliveConfig(net.KeepAliveConfig{
 		Enable: true, Idle: max(half, time.Second), Interval: max(half/probes, time.Second), Count: probes,
 	})
-	_ = sock.SetUserTimeout(c, max(n.keepAlive, time.Second))
 }
 
 func (n *tcp) Dial(ctx context.Context, local, remote netip.AddrPort) (net.Conn, error) {

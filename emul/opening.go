@@ -79,7 +79,7 @@ func (q *qp) after(d time.Duration, f func()) *time.Timer {
 }
 
 func (q *qp) stopTimers() {
-	for _, t := range [...]*time.Timer{q.opening.timer, q.rx.retry} {
+	for _, t := range [...]*time.Timer{q.opening.timer, q.rx.retry, q.tx.watchdog.timer} {
 		if t != nil {
 			t.Stop()
 		}

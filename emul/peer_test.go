@@ -30,6 +30,7 @@ var remoteElsewhere = verbs.Remote{RKey: verbs.RKey(elsewhere.STag), Addr: verbs
 func (r *rig) newPeer(conn net.Conn, err error) *peer {
 	r.t.Helper()
 	require.NoError(r.t, err)
+	r.hasScriptedPeer.Store(true)
 	r.t.Cleanup(func() { conn.Close() })
 	require.NoError(r.t, conn.SetDeadline(time.Now().Add(patience)))
 	return &peer{t: r.t, conn: conn}
@@ -205,4 +206,11 @@ func (p *peer) closeWrite() {
 func (p *peer) reset() {
 	require.NoError(p.t, p.conn.(interface{ SetLinger(int) error }).SetLinger(0))
 	require.NoError(p.t, p.conn.Close())
+}
+
+// shrinkWindow keeps the peer's kernel from acknowledging much that it has not read.
+func (p *peer) shrinkWindow() {
+	if tcp, ok := p.conn.(*net.TCPConn); ok {
+		require.NoError(p.t, tcp.SetReadBuffer(4<<10))
+	}
 }

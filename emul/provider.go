@@ -28,10 +28,15 @@ type Provider struct {
 	stop      context.CancelFunc
 	workers   sync.WaitGroup // started only for an object that is still open
 	closeOnce sync.Once
+	closeErr  error
 
 	mu      sync.Mutex
 	objects map[*object]struct{} // nil once closed
 	serial  uint64
+	// undelivered counts the closed connections that may have lost data and that no
+	// Shutdown has reported. lastLoss says why one of them did.
+	undelivered int
+	lastLoss    error
 }
 
 // Open starts an emulator. It opens no port until asked to.
@@ -83,8 +88,11 @@ func (p *Provider) deviceFor(addr netip.Addr) *device {
 	return nil
 }
 
-// Close releases every object. Sends that were posted and fit in their socket
-// leave first, and peers get a moment to close their side.
+// Close releases every object. Sends and Writes that were posted and fit in their
+// socket leave first. It waits for the peers to take them as long as they make
+// progress, and for Config.Linger when they make none. If work that had completed
+// may be lost, now or on a connection closed earlier, the error matches
+// verbs.ErrUndelivered.
 func (p *Provider) Close() error {
 	p.closeOnce.Do(func() {
 		p.mu.Lock()
@@ -108,8 +116,9 @@ func (p *Provider) Close() error {
 			p.driver.close()
 		}
 		p.naps.close()
+		p.closeErr = p.takeUndelivered()
 	})
-	return nil
+	return p.closeErr
 }
 
 func closeRank(o *object) int {
@@ -117,4 +126,24 @@ func closeRank(o *object) int {
 		return 0
 	}
 	return 1
+}
+
+// noteUndelivered keeps an error for Close.
+func (p *Provider) noteUndelivered(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.undelivered++
+	p.lastLoss = err
+}
+
+func (p *Provider) takeUndelivered() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch p.undelivered {
+	case 0:
+		return nil
+	case 1:
+		return p.lastLoss
+	}
+	return fmt.Errorf("%w, and likewise for %d more", p.lastLoss, p.undelivered-1)
 }

@@ -39,7 +39,8 @@ type qp struct {
 	windows    []*mw
 	recentKeys [4]*grant
 	counters   Counters
-	trace      bool // log each message
+	delivery   delivery // once ended
+	trace      bool     // log each message
 }
 
 func (q *qp) lock() {

@@ -198,32 +198,34 @@ func (l *rawLink) watch(want sock.Events) error {
 	return err
 }
 
-func (l *rawLink) close(tail []byte, how closure) {
-	p := l.q.p
+func (l *rawLink) unacked() (int, bool)      { return l.fd.Unacked() }
+func (l *rawLink) unanswered() time.Duration { return l.fd.Unanswered() }
+
+func (l *rawLink) detach() {
 	l.disown()
 	_ = l.watch(0) // closing the socket does it too
 	l.d.unregister(l)
 	l.q.trim()
-	if how != closeGently {
-		l.fd.Close(how == closeReset)
-		l.taps.closed(how == closeReset)
-		return
+}
+
+func (l *rawLink) abort(reset bool) {
+	l.detach()
+	l.fd.Close(reset)
+	l.taps.closed(reset)
+}
+
+func (l *rawLink) linger(c *closer) {
+	if r := &l.q.rx; r.from < r.to {
+		c.input.scan(r.buf[r.from:r.to])
 	}
+	l.detach()
 	// Now, in case the program is about to exit.
-	l.taps.sent(tail)
-	if len(tail) > 0 {
-		n, _ := l.fd.Send(tail) // a failure will show again
-		tail = tail[n:]
+	if len(c.tail) > 0 {
+		n, err := l.fd.Send(c.tail)
+		l.taps.sent(c.tail[:n])
+		c.written.Add(uint64(n))
+		c.tail, c.broken = c.tail[n:], err
 	}
-	p.workers.Go(func() {
-		f := l.fd.File()
-		defer f.Close()
-		defer p.limitLinger(f)()
-		if len(tail) > 0 {
-			_, _ = f.Write(tail) // nobody is left to tell
-		}
-		_ = l.fd.CloseWrite()
-		l.taps.closed(false)
-		drain(f, l.taps)
-	})
+	c.conn, c.closeWrite, c.unacked, c.exact, c.taps = l.fd.File(), l.fd.CloseWrite, l.fd.Unacked, true, l.taps
+	l.q.p.linger(c)
 }

@@ -37,14 +37,14 @@ func (c *Config) settle() error {
 		return check.Invalid("MaxHandshakes is negative")
 	case c.Spin < verbs.None:
 		return check.Invalid("Spin is %d, not a count or verbs.None", c.Spin)
-	case c.HandshakeTimeout < 0 || c.RecvWait < 0 || c.RefusedWait < 0:
-		return check.Invalid("HandshakeTimeout, RecvWait and RefusedWait must not be negative")
+	case c.HandshakeTimeout < 0 || c.Linger < 0 || c.RecvWait < 0 || c.RefusedWait < 0:
+		return check.Invalid("HandshakeTimeout, Linger, RecvWait and RefusedWait must not be negative")
 	}
 	c.Portable = c.Portable || c.Network != nil || !sock.Raw
-	if c.CRC == CRCAuto {
-		if c.CRC = CRCOn; c.Portable && c.Network == nil {
-			c.CRC = CRCOff
-		}
+	c.CRC = cmp.Or(c.CRC, CRCOn)
+	c.Linger = cmp.Or(c.Linger, DefaultLinger)
+	if c.KeepAlive = cmp.Or(c.KeepAlive, defaultKeepAlive); c.KeepAlive > 0 {
+		c.KeepAlive = max(c.KeepAlive, time.Second)
 	}
 	c.Revision = cmp.Or(c.Revision, 2)
 	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, defaultHandshakeTimeout)

@@ -438,6 +438,6 @@ func TestCRCIsAskedForByDefault(t *testing.T) {
 		_, _, rep := newRig(t, cfg).answer(request(0, 0, 1, 1), verbs.ConnParams{})
 		return rep[16]&wire.C != 0
 	}
-	onTCP(t, func(t *testing.T, cfg emul.Config) { require.Equal(t, !cfg.Portable, asks(t, cfg)) })
+	onTCP(t, func(t *testing.T, cfg emul.Config) { require.True(t, asks(t, cfg)) })
 	inBubble(t, func(t *testing.T, cfg emul.Config) { require.True(t, asks(t, cfg)) })
 }

@@ -2,7 +2,7 @@ package emul
 
 import (
 	"errors"
-	"slices"
+	"time"
 
 	"github.com/goiwarp/iwarp/ddp"
 	"github.com/goiwarp/iwarp/mpa"
@@ -44,6 +44,12 @@ type sender struct {
 	more         bool   // transmit has work that needs only a turn or room in the socket
 	broken       error  // a write failed; reading will tell why
 
+	// completed is where the last completed Send or Write ends in the stream, or 0
+	// once a later Read or atomic has shown that the peer has it.
+	completed uint64
+	tail      []byte // framed for a connection that is ending
+	watchdog  watchdog
+
 	unframed     uint64 // bytes posted since the last transmit
 	polls, peeks uint32 // see inBurst
 }
@@ -67,8 +73,13 @@ type link interface {
 	resume()
 	// writing reports whether the link is still using the batch that it was given.
 	writing() bool
-	// close sends tail if how allows, and lets go of the connection.
-	close(tail []byte, how closure)
+	// unacked and unanswered are those of sock.FD.
+	unacked() (n int, known bool)
+	unanswered() time.Duration
+	// abort lets go of the connection at once.
+	abort(reset bool)
+	// linger hands the connection to c.
+	linger(c *closer)
 }
 
 // fitSegments sizes FPDUs to the path (RFC 5044 §4.5).
@@ -165,6 +176,9 @@ func (q *qp) wrote(n int, err error, taps *taps) {
 	t := &q.tx
 	t.sent += uint64(n)
 	t.broken = err
+	if !t.watchdog.armed {
+		q.watchPeer()
+	}
 	q.counters.Sent.WireBytes += uint64(n)
 	if t.batch.consume(n, taps); t.batch.size == 0 {
 		q.dropBatch()
@@ -222,25 +236,34 @@ func (q *qp) failWithdrawn() {
 	q.failLocally(errors.New("a region or window was closed or invalidated while the peer was reading it"))
 }
 
-// unsent gives up the batch of a QP that is ending. If wanted, it returns a copy
-// of what was not written, as far as that may still be read.
-func (q *qp) unsent(wanted bool) []byte {
-	b := q.tx.batch
-	if b == nil {
-		return nil
-	}
-	if q.link.writing() {
-		q.tx.batch = nil // the link has it, and it holds no region
-		return nil
-	}
-	defer q.dropBatch()
+// saveUnsent gives up the batch of a QP that is ending. If wanted, it adds to the
+// tail what was not written, as far as that may still be read.
+func (q *qp) saveUnsent(wanted bool) {
+	t := &q.tx
+	b := t.batch
 	switch {
-	case !wanted || q.tx.broken != nil:
-		return nil
+	case b == nil:
+		return
+	case b.lent:
+		t.batch = nil // the link has it, and it holds no region
+		return
+	case !wanted || t.broken != nil:
 	case !b.renew():
-		return slices.Clone(b.rescue)
-	case !b.sealed:
-		b.seal()
+		t.tail = append(t.tail, b.rescue...)
+	default:
+		if !b.sealed {
+			b.seal()
+		}
+		t.tail = b.appendUnwritten(t.tail, b.size)
 	}
-	return b.appendUnwritten(make([]byte, 0, b.size), b.size)
+	q.dropBatch()
+}
+
+// frameRest frames the work that waits only for the link's writer, as much of it
+// as a socket's buffer would have taken.
+func (q *qp) frameRest() {
+	const largestSendBuffer = 4 << 20
+	for q.saveUnsent(true); len(q.tx.tail) < largestSendBuffer && q.due() && q.fill(); {
+		q.saveUnsent(true)
+	}
 }

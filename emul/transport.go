@@ -1,7 +1,6 @@
 package emul
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net"
@@ -11,13 +10,6 @@ import (
 
 	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/mpa"
-)
-
-const (
-	// lingerLimit is how long a closed connection waits for its peer to close too,
-	// and lingerGrace how long once the provider is closing.
-	lingerLimit = 10 * time.Second
-	lingerGrace = 200 * time.Millisecond
 )
 
 // A transport is a connection during MPA setup.
@@ -105,39 +97,18 @@ func (t *transport) close(reset bool) {
 	t.taps.closed(reset)
 }
 
-// part sends tail and a FIN, lets wait see the peer's, and closes.
-func (t *transport) part(tail []byte, wait func()) {
-	defer t.close(false)
-	if len(tail) > 0 {
-		t.taps.sent(tail)
-		if _, err := t.conn.Write(tail); err != nil {
-			return
-		}
+// closeOn has c close the connection through its net.Conn.
+func (t *transport) closeOn(c *closer) *closer {
+	c.conn, c.taps, c.remote = t.conn, t.taps, t.remote
+	if half, ok := t.conn.(interface{ CloseWrite() error }); ok {
+		c.closeWrite = half.CloseWrite
 	}
-	if c, ok := t.conn.(interface{ CloseWrite() error }); ok && c.CloseWrite() == nil {
-		t.taps.closed(false)
-		wait()
-	}
+	_, c.exact = t.conn.(*net.TCPConn)
+	c.unacked = t.unacked
+	return c
 }
 
-// drain discards input until the peer closes or a deadline passes.
-func drain(r io.Reader, taps *taps) {
-	for buf := make([]byte, 512); ; {
-		n, err := r.Read(buf)
-		if taps.received(buf[:n]); err != nil {
-			taps.peerClosed(err)
-			return
-		}
-		if n == len(buf) && n < 64<<10 {
-			buf = make([]byte, 4*n)
-		}
-	}
-}
-
-// limitLinger bounds what is left to do on a closed connection. Call the result
-// when that is over.
-func (p *Provider) limitLinger(c interface{ SetDeadline(time.Time) error }) (stop func() bool) {
-	// These fail only on a closed conn, whose calls do not block.
-	_ = c.SetDeadline(time.Now().Add(lingerLimit))
-	return context.AfterFunc(p.closing, func() { _ = c.SetDeadline(time.Now().Add(lingerGrace)) })
+func (t *transport) unacked() (n int, known bool) {
+	sock.With(t.conn, func(fd sock.FD) { n, known = fd.Unacked() })
+	return n, known
 }

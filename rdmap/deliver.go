@@ -32,6 +32,18 @@ type Terminated struct {
 
 func (t *Terminated) Error() string { return t.Terminate.String() }
 
+// TerminateIn returns the Terminate that a whole segment holds, or nil. It is for
+// segments that no Stream will see.
+func TerminateIn(segment []byte) *Terminated {
+	var h ddp.Header
+	payload, err := h.Parse(segment)
+	if op, _ := Classify(&h); err != nil || op != OpTerminate {
+		return nil
+	}
+	t, _ := ParseTerminate(payload) // one too short to give a cause still ends the stream
+	return &Terminated{t}
+}
+
 // ErrBadTerminate is a Terminate too short to have a cause. It gets no answer.
 var ErrBadTerminate = errors.New("the peer sent a Terminate too short to give a cause")
 

@@ -20,7 +20,8 @@ type Provider interface {
 	// spans all devices, and port 0 picks a free port.
 	Listen(address string, cfg ListenConfig) (Listener, error)
 	// Close releases every object made through the provider, and leaves no
-	// goroutine or descriptor.
+	// goroutine or descriptor. The emulator first waits for completed work to
+	// reach its peers, and fails with ErrUndelivered if it has to give up.
 	Close() error
 }
 

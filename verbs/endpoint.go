@@ -2,8 +2,13 @@ package verbs
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 )
+
+// ErrUndelivered means that a connection has ended, and that data whose sending
+// had succeeded may not have reached the peer.
+var ErrUndelivered = errors.New("sent data may not have arrived")
 
 // None asks for zero in a field where 0 means a default.
 const None = -1
@@ -46,6 +51,13 @@ type Endpoint interface {
 	// peer. What has completed is still delivered, and the rest is flushed. On a
 	// connection that has ended it does nothing.
 	Disconnect() error
+	// Shutdown is Disconnect, and then waits until the Sends and Writes that have
+	// completed are known to have reached the peer. If they may not have, the
+	// error matches ErrUndelivered. The emulator waits as long as the peer makes
+	// progress. A real device answers for its own completions: an adapter gives
+	// one when the peer has acknowledged the data, but Linux siw already when TCP
+	// has it.
+	Shutdown(ctx context.Context) error
 	// Done is closed when the connection has ended, for any reason.
 	Done() <-chan struct{}
 	// Err is nil until Done is closed, and then says why: ErrDisconnected after

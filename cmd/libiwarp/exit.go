@@ -6,6 +6,8 @@ package main
 import "C"
 
 import (
+	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -13,8 +15,8 @@ import (
 	"github.com/goiwarp/iwarp/verbs"
 )
 
-// exitPatience is how long an exit waits for a peer that takes nothing.
-const exitPatience = 2 * time.Second
+// linger is how long an exit waits for a peer that takes nothing.
+var linger = emul.DefaultLinger
 
 // unfinished counts the requests in all send queues.
 var unfinished atomic.Int64
@@ -27,9 +29,9 @@ func retired(r emul.Retired) verbs.Status {
 	return r.Status
 }
 
-// awaitSends returns when the send queues are empty, or have stopped emptying.
+// awaitSends returns when the send queues are empty, or fails if they stop emptying.
 // Closing a QP would send only as much as its socket has room for.
-func awaitSends() {
+func awaitSends() error {
 	var before uint64
 	for moved := time.Now(); unfinished.Load() > 0; time.Sleep(time.Millisecond) {
 		var progress uint64
@@ -39,21 +41,21 @@ func awaitSends() {
 		}
 		if progress != before {
 			before, moved = progress, time.Now()
-		} else if time.Since(moved) > exitPatience {
-			say("exiting with %d send request(s) unfinished, as nothing has moved for %v", unfinished.Load(), exitPatience)
-			return
+		} else if time.Since(moved) > linger {
+			return fmt.Errorf("exiting with %d send request(s) unfinished, as nothing has moved for %v", unfinished.Load(), linger)
 		}
 	}
+	return nil
 }
 
-// goExit sends what is queued and ends the capture. It fails if strict mode had
-// something to report, or if the capture is incomplete.
+// goExit sends what is queued and ends the capture. It fails if data may be lost,
+// if strict mode had something to report, or if the capture is incomplete.
 //
 //export goExit
 func goExit() C.int {
 	mu.Lock()
 	defer mu.Unlock()
-	awaitSends()
+	unsent := awaitSends()
 	for _, qp := range queuePairs {
 		qp.explain()
 	}
@@ -66,7 +68,7 @@ func goExit() C.int {
 			_ = dev.pd.pd.Close() // if it is busy, the program's leak is reported
 		}
 	}
-	if err := provider.Close(); err != nil {
+	if err := errors.Join(unsent, provider.Close()); err != nil {
 		say("%v", err)
 		return C.EIO
 	}

@@ -77,9 +77,11 @@ func open() (err error) {
 	if provider, err = options.Open(); err != nil {
 		return err
 	}
-	if text, ok := options.Settings()["refused-wait"]; ok {
-		if vacancy, err = time.ParseDuration(text); err != nil {
-			return err
+	for name, d := range map[string]*time.Duration{"refused-wait": &vacancy, "linger": &linger} {
+		if text, ok := options.Settings()[name]; ok {
+			if *d, err = time.ParseDuration(text); err != nil {
+				return err
+			}
 		}
 	}
 	return listDevices()

@@ -84,7 +84,8 @@ func open(t TB, cfg Config) (*emul.Provider, error) {
 		return nil, err
 	}
 	t.Cleanup(func() {
-		if err := p.Close(); err != nil {
+		// A test may end with data held up by a fault. One that cares closes p itself.
+		if err := p.Close(); err != nil && !errors.Is(err, verbs.ErrUndelivered) {
 			t.Errorf("emultest: %v", err)
 		}
 		finishStrict()

@@ -29,6 +29,7 @@ var samples = map[string][]string{
 	"handshake-timeout": {"2s", "2", "-1s", "25h", "none"},
 	"max-handshakes":    {"7", "0"},
 	"keepalive":         {"none", "never"},
+	"linger":            {"3s", "none"},
 	"recv-wait":         {"5ms"},
 	"refused-wait":      {"500ms"},
 	"spin":              {"none", "-1"},

@@ -41,6 +41,8 @@ var Table = []Option{
 		1, 1<<20, 0, func(c *config) *int { return &c.MaxHandshakes }),
 	duration("keepalive", "about how long a vanished peer goes unnoticed, or none for no check (default 30s)",
 		-1, func(c *config) *time.Duration { return &c.KeepAlive }),
+	duration("linger", "how long a closed connection waits for a peer that takes none of its data (default 10s)",
+		0, func(c *config) *time.Duration { return &c.Linger }),
 	duration("recv-wait", "let a Send wait this long for its receive, which no adapter does (default 0s)",
 		0, func(c *config) *time.Duration { return &c.RecvWait }),
 	duration("refused-wait", "keep trying to connect for this long while nobody listens (default 0s)",

@@ -110,34 +110,43 @@ func testCases(t *testing.T, emulated runner) {
 	require.Contains(t, names, "life_cycle")
 
 	flags := map[string][]string{
-		"late_receive":                 {"--recv-wait", "1m"},
-		"exit_gives_up_on_a_deaf_peer": {"--recv-wait", "1m"},
-		"deviceless_loopback":          {"--no-loopback"},
-		"listening_again":              {"--refused-wait", "1m"},
+		"late_receive":                      {"--recv-wait", "1m"},
+		"exit_gives_up_on_a_deaf_peer":      {"--recv-wait", "1m", "--linger", "200ms"},
+		"exit_gives_up_on_a_completed_send": {"--fault", "stall:1", "--linger", "200ms"},
+		"deviceless_loopback":               {"--no-loopback"},
+		"listening_again":                   {"--refused-wait", "1m"},
 	}
 	// The cases that are not listed must print nothing.
 	says := map[string]string{
-		"chains":                       `^iwarp: ibv_post_send: .*100 SGEs.*\n$`,
-		"no_receive":                   `(?m)^iwarp: the connection with 127\.0\.0\.1:\d+ failed: .*no receive posted`,
-		"bad_remote_key":               `^(iwarp: the connection with \S+ failed: .*\n){2}$`,
-		"bad_local_address":            `(?m)^iwarp: the connection with \S+ failed: `,
-		"overrun":                      `^iwarp: ibv_poll_cq: .*overrun.*\n$`,
-		"shared_receives":              `^iwarp: ibv_destroy_srq: .*in use.*\n$`,
-		"windows":                      `^iwarp: ibv_dereg_mr: .*in use.*\n$`,
-		"misuse":                       `(?m)^iwarp: ibv_reg_mr: .*not all writable`,
-		"unsupported":                  `(?m)^iwarp: ibv_create_ah is not supported$`,
-		"life_cycle":                   `^iwarp: rdma_connect: .*IRD is 200.*\n$`,
-		"nobody_listens":               `^iwarp: no connection with \S+: .*refused.*\n$`,
-		"not_listening_again":          `^(iwarp: no connection with .*\n)?$`, // rejected, or too late even for that
-		"own_qps":                      `(?m)^iwarp: ibv_modify_qp: connecting a QP without rdma_cm`,
-		"qp_attributes":                `^iwarp: ibv_modify_qp: .*mask.*\niwarp: ibv_modify_qp: an alternate path.*\n$`,
-		"no_sigpipe":                   `^(iwarp: .*connection lost.*\n)*$`,
-		"exit_gives_up_on_a_deaf_peer": `^iwarp: exiting with 1 send request\(s\) unfinished.*\n$`,
-		"fork_after_use":               `^iwarp: ibv_poll_cq: .*before a fork\n$`,
+		"chains":                            `^iwarp: ibv_post_send: .*100 SGEs.*\n$`,
+		"no_receive":                        `(?m)^iwarp: the connection with 127\.0\.0\.1:\d+ failed: .*no receive posted`,
+		"bad_remote_key":                    `^(iwarp: the connection with \S+ failed: .*\n){2}$`,
+		"bad_local_address":                 `(?m)^iwarp: the connection with \S+ failed: `,
+		"overrun":                           `^iwarp: ibv_poll_cq: .*overrun.*\n$`,
+		"shared_receives":                   `^iwarp: ibv_destroy_srq: .*in use.*\n$`,
+		"windows":                           `^iwarp: ibv_dereg_mr: .*in use.*\n$`,
+		"misuse":                            `(?m)^iwarp: ibv_reg_mr: .*not all writable`,
+		"unsupported":                       `(?m)^iwarp: ibv_create_ah is not supported$`,
+		"life_cycle":                        `^iwarp: rdma_connect: .*IRD is 200.*\n$`,
+		"nobody_listens":                    `^iwarp: no connection with \S+: .*refused.*\n$`,
+		"not_listening_again":               `^(iwarp: no connection with .*\n)?$`, // rejected, or too late even for that
+		"own_qps":                           `(?m)^iwarp: ibv_modify_qp: connecting a QP without rdma_cm`,
+		"qp_attributes":                     `^iwarp: ibv_modify_qp: .*mask.*\niwarp: ibv_modify_qp: an alternate path.*\n$`,
+		"no_sigpipe":                        `^(iwarp: .*connection lost.*\n)*$`,
+		"exit_gives_up_on_a_deaf_peer":      `^iwarp: exiting with 1 send request\(s\) unfinished.*\n$`,
+		"exit_gives_up_on_a_completed_send": `^iwarp: close the connection to \S+: sent data may not have arrived: .*\n$`,
+		"fork_after_use":                    `^iwarp: ibv_poll_cq: .*before a fork\n$`,
 	}
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
-			out := start(t, emulated.with(flags[name]...)(program, name, loopback)...).succeeds()
+			var out string
+			if p := start(t, emulated.with(flags[name]...)(program, name, loopback)...); strings.HasPrefix(name, "exit_gives_up") {
+				var status syscall.WaitStatus
+				out, status = ending(t, p)
+				assert.Equal(t, 1, status.ExitStatus())
+			} else {
+				out = p.succeeds()
+			}
 			if pattern, ok := says[name]; ok {
 				assert.Regexp(t, pattern, out)
 			} else {

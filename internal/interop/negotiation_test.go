@@ -42,7 +42,7 @@ func TestNegotiationAsClient(t *testing.T) {
 		want verbs.MPAInfo
 	}{
 		"Default":     {emul.Config{}, verbs.MPAInfo{Revision: 2, CRC: true, RTR: "read"}},
-		"Portable":    {emul.Config{Portable: true}, verbs.MPAInfo{Revision: 2, RTR: "read"}},
+		"Portable":    {emul.Config{Portable: true}, verbs.MPAInfo{Revision: 2, CRC: true, RTR: "read"}},
 		"NoCRC":       {emul.Config{CRC: emul.CRCOff}, verbs.MPAInfo{Revision: 2, RTR: "read"}},
 		"WriteRTR":    {emul.Config{RTR: emul.RTRWrite}, verbs.MPAInfo{Revision: 2, CRC: true, RTR: "write"}},
 		"AnyRTR":      {emul.Config{RTR: emul.RTRSend | emul.RTRWrite | emul.RTRRead}, verbs.MPAInfo{Revision: 2, CRC: true, RTR: "write"}},
@@ -67,7 +67,7 @@ func TestNegotiationAsServer(t *testing.T) {
 	labSiw(t)
 	for _, server := range []stack{onEmulator, onPortable} {
 		t.Run(server.name, func(t *testing.T) {
-			want := verbs.MPAInfo{Revision: 2, CRC: labHas("crc") || !server.cfg.Emul.Portable}
+			want := verbs.MPAInfo{Revision: 2, CRC: true}
 			if labHas("p2p") {
 				want.RTR = "read"
 			} else if labHas("mpa1") {

@@ -4,7 +4,6 @@ package sock
 
 import (
 	"errors"
-	"net"
 	"os"
 	"time"
 )
@@ -23,9 +22,6 @@ type (
 func NewSet() (Set, error)         { return 0, errors.ErrUnsupported }
 func NewAlarm(Set) (*Alarm, error) { return nil, errors.ErrUnsupported }
 func NewBell() (Bell, error)       { return 0, errors.ErrUnsupported }
-
-// SetUserTimeout leaves unacknowledged data to the system's own time-out.
-func SetUserTimeout(net.Conn, time.Duration) error { return nil }
 
 // Yield has no portable system call to make.
 func Yield() {}

@@ -5,6 +5,7 @@ package sock
 
 import (
 	"errors"
+	"net"
 	"syscall"
 )
 
@@ -30,6 +31,19 @@ func run(raw syscall.RawConn, f func(fd uintptr) error) error {
 		return err
 	}
 	return inner
+}
+
+// With calls f with the socket under c, if it has one. It sees through wrappers
+// that have a NetConn method, as tls.Conn does.
+func With(c net.Conn, f func(FD)) {
+	switch c := c.(type) {
+	case interface{ NetConn() net.Conn }:
+		With(c.NetConn(), f)
+	case *net.TCPConn:
+		if raw, err := c.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { f(FD(fd)) }) // a closed conn has none
+		}
+	}
 }
 
 // SetBuffers sets the size of both of a socket's buffers. TCP scales its window

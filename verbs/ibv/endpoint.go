@@ -6,6 +6,8 @@ package ibv
 import "C"
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -219,6 +221,15 @@ func (e *endpoint) hangUp() bool {
 
 func (e *endpoint) Disconnect() error {
 	e.end(verbs.ErrDisconnected)
+	return nil
+}
+
+// Shutdown has nothing to wait for, as libibverbs tells no more than completions do.
+func (e *endpoint) Shutdown(context.Context) error {
+	e.end(verbs.ErrDisconnected)
+	if err := e.Err(); !errors.Is(err, verbs.ErrDisconnected) {
+		return fmt.Errorf("shut down: %w: %w", verbs.ErrUndelivered, err)
+	}
 	return nil
 }
 

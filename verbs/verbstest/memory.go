@@ -93,6 +93,7 @@ func closeUnderReceive(f *fixture) {
 	c.post(verbs.SendWR{SGL: whole(c.region(pattern(64, 1), 0))})
 	s.faulted(s.rcq, 1, verbs.StatusLocalProtection)
 	s.failed()
+	_ = c.ended()
 	f.holds(make([]byte, 64), buf, "a closed region")
 }
 

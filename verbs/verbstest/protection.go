@@ -206,7 +206,7 @@ func breach(f *fixture) (s *end) {
 	c, s := f.pair()
 	c.post(verbs.SendWR{Op: verbs.OpWrite, SGL: whole(c.alloc(span + 1)), Remote: s.alloc(span).Remote()})
 	require.NoError(f, errOf(c.scq.Wait(f.ctx, make([]verbs.Completion, 1))))
-	_ = s.ended()
+	_, _ = s.ended(), c.ended()
 	return s
 }
 

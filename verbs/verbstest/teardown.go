@@ -11,6 +11,7 @@ var teardownTests = []test{
 	{"ServerDisconnects", func(f *fixture) { c, s := f.pair(); disconnect(s, c) }},
 	{"BothDisconnect", bothDisconnect},
 	{"CompletedWorkIsDelivered", completedIsDelivered},
+	{"Shutdown", shutdown},
 	{"LaterWorkIsFlushed", laterWork},
 	{"EndpointClose", func(f *fixture) { closeEnds(f, func(c *end) closer { return c.ep }) }},
 	{"QPClose", func(f *fixture) { closeEnds(f, func(c *end) closer { return c.qp }) }},
@@ -180,4 +181,18 @@ func sharedCQ(f *fixture) {
 	require.True(f, heir.qp != victim.qp, "a new QP equals a closed one")
 	barrier(next, heir)
 	barrier(good, served)
+}
+
+func shutdown(f *fixture) {
+	c, s := f.pair()
+	data := pattern(50000, 1)
+	sink := s.alloc(len(data))
+	s.recv(1, whole(sink))
+	c.do(verbs.SendWR{SGL: whole(c.region(data, 0))})
+	f.ok(c.ep.Shutdown(f.ctx))
+	f.is(c.ep.Err(), verbs.ErrDisconnected)
+	s.received(1, len(data))
+	f.holds(data, sink.Bytes(), "the receive")
+	f.ok(c.ep.Shutdown(f.ctx))
+	f.ok(s.ep.Shutdown(f.ctx))
 }

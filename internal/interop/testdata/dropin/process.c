@@ -294,6 +294,18 @@ CASE(exit_gives_up_on_a_deaf_peer)
 	OK(rdma_post_send(a.id, NULL, data, SIZE, rdma_reg_msgs(a.id, data, SIZE), 0));
 }
 
+// It needs a fault that holds the message up.
+CASE(exit_gives_up_on_a_completed_send)
+{
+	struct rdma_cm_id *l = listener();
+
+	dial(&a, rdma_get_src_port(l));
+	answer(&b, l, 1);
+	expect(a.events, RDMA_CM_EVENT_ESTABLISHED);
+	post(&a, (struct ibv_send_wr){ .opcode = IBV_WR_SEND }, 0, 8);
+	success(&a, IBV_WC_SEND);
+}
+
 static void dies_of(int sig, void (*cause)(void))
 {
 	int status;
