@@ -174,7 +174,7 @@ func (r *ngReader) packet(kind uint32, body []byte) (Packet, error) {
 	return Packet{
 		Time:     time.Unix(seconds, int64(nanos)).UTC(),
 		LinkType: ifc.linkType,
-		Length:   int(max(captured, min(r.order.Uint32(body[16:]), maxRecord))),
+		Length:   wireLength(captured, r.order.Uint32(body[16:])),
 		Data:     data[:captured],
 	}, nil
 }

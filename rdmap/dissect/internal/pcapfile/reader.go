@@ -10,8 +10,6 @@ import (
 	"fmt"
 	"io"
 	"time"
-
-	"github.com/google/gopacket/pcapgo"
 )
 
 // maxRecord bounds what a damaged length can make a Reader allocate. Capture
@@ -34,6 +32,9 @@ type Packet struct {
 	Length   int    // on the wire, at least len(Data)
 	Data     []byte // valid until the next call of Next
 }
+
+// wireLength trusts the bytes that were captured over a record's original length.
+func wireLength(captured, original uint32) int { return int(max(captured, min(original, maxRecord))) }
 
 // A Reader reads a capture as a stream.
 type Reader struct {
@@ -78,10 +79,14 @@ func (r *Reader) open() error {
 		return err
 	}
 	switch string(magic) {
-	case "\xa1\xb2\xc3\xd4", "\xa1\xb2\x3c\x4d":
-		return r.openClassic(in, binary.BigEndian)
-	case "\xd4\xc3\xb2\xa1", "\x4d\x3c\xb2\xa1":
-		return r.openClassic(in, binary.LittleEndian)
+	case "\xa1\xb2\xc3\xd4":
+		return r.openClassic(in, binary.BigEndian, time.Microsecond)
+	case "\xa1\xb2\x3c\x4d":
+		return r.openClassic(in, binary.BigEndian, time.Nanosecond)
+	case "\xd4\xc3\xb2\xa1":
+		return r.openClassic(in, binary.LittleEndian, time.Microsecond)
+	case "\x4d\x3c\xb2\xa1":
+		return r.openClassic(in, binary.LittleEndian, time.Nanosecond)
 	case "\n\r\r\n":
 		ng := &ngReader{in: in, order: binary.LittleEndian}
 		r.next = ng.next
@@ -103,34 +108,6 @@ var lookalikes = map[string]string{
 	"BZh9":             "it is compressed with bzip2; decompress it first",
 	"PK\x03\x04":       "it is a zip archive; extract it first",
 	"\r\n\r\r":         "its line ends were converted, as if it were text; copy it again in binary mode",
-}
-
-func (r *Reader) openClassic(in *bufio.Reader, order binary.ByteOrder) error {
-	header, err := in.Peek(24)
-	if err != nil {
-		return err
-	}
-	linkType := uint16(order.Uint32(header[20:]))
-	file, err := pcapgo.NewReader(in)
-	if err != nil {
-		return err
-	}
-	// Some writers state a snap length and then exceed it.
-	file.SetSnaplen(maxRecord)
-	r.next = func() (Packet, error) {
-		// pcapgo holds the length in an int, which a damaged one can overflow.
-		record, err := in.Peek(16)
-		if err != nil && len(record) == 0 {
-			return Packet{}, err
-		} else if err != nil {
-			return Packet{}, inside(err)
-		} else if n := order.Uint32(record[8:]); n > maxRecord {
-			return Packet{}, fmt.Errorf("a packet claims %d bytes", n)
-		}
-		data, info, err := file.ZeroCopyReadPacketData()
-		return Packet{Time: info.Timestamp, LinkType: linkType, Length: info.Length, Data: data}, inside(err)
-	}
-	return nil
 }
 
 // Next returns the next packet, or io.EOF after the last. Any other error ends

@@ -142,7 +142,6 @@ var damaged = func() map[string][]byte {
 	header := b.classic(0xA1B2C3D4, 0)[0]
 	return map[string][]byte{
 		"a packet claims 4294967295 bytes":      b.fields(header, 0, 0, -1, -1),
-		"exceeds original packet length":        b.fields(header, 0, 0, 4, 1, "abcd"),
 		"a block claims 4294967292 bytes":       ng(b.fields(blockEnhanced, -4, 0)),
 		"a block claims 0 bytes":                ng(b.fields(9, 0, 0)),
 		"starts with length 12 and ends with 8": ng(b.fields(9, 12, 8)),
@@ -202,4 +201,26 @@ func FuzzReader(f *testing.F) {
 			require.NoError(t, err)
 		}
 	})
+}
+
+func TestAWrongOriginalLengthEndsNothing(t *testing.T) {
+	for original, want := range map[int]int{0: 5, 4: 5, -1: maxRecord} {
+		for _, records := range [][][]byte{
+			{big.classic(0xA1B2C3D4, 0)[0], big.fields(7, 0, 5, original, "hello"), big.fields(7, 0, 4, 4, "next")},
+			{little.section(), little.iface(1), little.block(blockEnhanced, 0, 0, 0, 5, original, "hello"),
+				little.block(blockEnhanced, 0, 0, 0, 4, 4, "next")},
+		} {
+			r, err := NewReader(bytes.NewReader(slices.Concat(records...)))
+			require.NoError(t, err)
+			p, err := r.Next()
+			require.NoError(t, err)
+			assert.Equal(t, "hello", string(p.Data))
+			assert.Equal(t, want, p.Length)
+			p, err = r.Next()
+			require.NoError(t, err)
+			assert.Equal(t, "next", string(p.Data))
+			_, err = r.Next()
+			assert.Equal(t, io.EOF, err)
+		}
+	}
 }
