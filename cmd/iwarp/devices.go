@@ -86,7 +86,7 @@ func formatDevices(devices []listedDevice) string {
 			fmt.Fprintf(&b, "%s: no ports\n\n", d.Name)
 		}
 		for _, p := range d.Ports {
-			fmt.Fprintf(&b, "%s port %d: %s\n", d.Name, p.Number, p.Transport)
+			fmt.Fprintf(&b, "%s port %d: %s\n", printable(d.Name), p.Number, p.Transport)
 			row("backend", d.Backend)
 			row("driver", d.Driver)
 			row("description", d.Description)
@@ -95,10 +95,8 @@ func formatDevices(devices []listedDevice) string {
 			row("state", p.State)
 			row("physical state", p.PhysicalState)
 			row("rate", p.Rate)
-			if d.Backend == "ibv" {
-				row("LID", formatLID(&p, p.LID))
-				row("SM LID", formatLID(&p, p.SMLID))
-			}
+			row("LID", formatLID(&p, p.LID))
+			row("SM LID", formatLID(&p, p.SMLID))
 			for _, gid := range p.GIDs {
 				row(fmt.Sprintf("GID %d", gid.Index), strings.TrimSuffix(gid.GID+", "+gid.Type, ", "))
 			}
@@ -122,9 +120,12 @@ func formatDevices(devices []listedDevice) string {
 const needsTag = `To use the real devices, build iwarp with "-tags ibverbs".`
 
 // formatLID gives InfiniBand's addresses in both bases, as its tools use both.
-func formatLID(p *host.Port, lid int) string {
-	if p.Is(verbs.InfiniBand) {
-		return fmt.Sprintf("%d (%#x)", lid, lid)
+func formatLID(p *host.Port, lid *int) string {
+	switch {
+	case lid == nil:
+		return ""
+	case p.Is(verbs.InfiniBand):
+		return fmt.Sprintf("%d (%#x)", *lid, *lid)
 	}
-	return fmt.Sprint(lid)
+	return fmt.Sprint(*lid)
 }

@@ -60,3 +60,14 @@ func TestBadRoot(t *testing.T) {
 		runCLI(t, command, "siw0").fails(t, exitUsage, "siw0")
 	}
 }
+
+func TestDevicesInventsNoLID(t *testing.T) {
+	const port = "sys/class/infiniband/siw0/ports/1/"
+	root := hosttest.Root(t, "siw", "-"+port+"lid")
+	text := runCLI(t, "devices", "--root", root).ok(t)
+	require.NotContains(t, text, "\n  LID")
+	require.Contains(t, text, "\n  SM LID          0\n")
+	object := runCLI(t, "devices", "--json", "--root", root).ok(t)
+	require.NotContains(t, object, `"lid"`)
+	require.Contains(t, object, `"sm_lid": 0`)
+}

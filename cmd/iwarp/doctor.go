@@ -97,9 +97,9 @@ func diagnose(ctx context.Context, machine *host.Machine, local bool) diagnosis 
 func (d diagnosis) String() string {
 	var b strings.Builder
 	for _, f := range d.Findings {
-		fmt.Fprintf(&b, "%-9s%s\n", f.Level, f.Message)
+		fmt.Fprintf(&b, "%-9s%s\n", f.Level, printable(f.Message))
 		if f.Fix != "" {
-			fmt.Fprintf(&b, "%-9sfix: %s\n", "", f.Fix)
+			fmt.Fprintf(&b, "%-9sfix: %s\n", "", printable(f.Fix))
 		}
 	}
 	return b.String() + "\n" + d.Summary + "\n"

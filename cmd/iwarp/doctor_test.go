@@ -48,3 +48,9 @@ func TestDoctorSelfTestCanFail(t *testing.T) {
 	out.fails(t, exitFailed)
 	require.Regexp(t, `broken +the emulator failed its self-test: .*IWARP_MSS`, out.stdout)
 }
+
+func TestDoctorOnACopyOfSysAlone(t *testing.T) {
+	out := runCLI(t, "doctor", "--root", hosttest.Root(t, "siw", "-dev", "-etc", "-usr", "-proc")).ok(t)
+	require.Regexp(t, `note +the device nodes were not checked`, out)
+	require.Regexp(t, `note +the provider libraries were not checked`, out)
+}

@@ -27,13 +27,13 @@ type Device struct {
 // A Port is one port of a [Device].
 type Port struct {
 	Number int `json:"port"`
-	// Transport is "iWARP", "RoCE", "InfiniBand" or "other".
+	// Transport is "iWARP", "RoCE", "InfiniBand", "other" or "unknown".
 	Transport     string `json:"transport"`
-	State         string `json:"state"`                    // DOWN, INIT, ARMED or ACTIVE
+	State         string `json:"state"`                    // DOWN, INIT, ARMED, ACTIVE or UNKNOWN
 	PhysicalState string `json:"physical_state,omitempty"` // Polling, Disabled, LinkUp...
 	Rate          string `json:"rate,omitempty"`
-	LID           int    `json:"lid"`
-	SMLID         int    `json:"sm_lid"`
+	LID           *int   `json:"lid,omitempty"`
+	SMLID         *int   `json:"sm_lid,omitempty"`
 	GIDs          []GID  `json:"gids,omitempty"`
 	LinkLayer     string `json:"link_layer,omitempty"`
 	Interface     string `json:"interface,omitempty"`
@@ -49,6 +49,8 @@ type GID struct {
 
 // Active is the State of a port that can carry traffic.
 const Active = "ACTIVE"
+
+const unknownState = "UNKNOWN"
 
 const (
 	sysDevices    = "sys/class/infiniband"
@@ -134,11 +136,11 @@ func (m *Machine) port(device string, number int) Port {
 	dir := path.Join(device, "ports", strconv.Itoa(number))
 	p := Port{
 		Number:        number,
-		State:         cmp.Or(m.word(dir+"/state"), "UNKNOWN"),
+		State:         cmp.Or(m.word(dir+"/state"), unknownState),
 		PhysicalState: m.word(dir + "/phys_state"),
 		Rate:          m.value(dir + "/rate"),
-		LID:           m.number(dir + "/lid"),
-		SMLID:         m.number(dir + "/sm_lid"),
+		LID:           m.optionalNumber(dir + "/lid"),
+		SMLID:         m.optionalNumber(dir + "/sm_lid"),
 		LinkLayer:     m.value(dir + "/link_layer"),
 	}
 	// RoCE is InfiniBand's node type on Ethernet, which is why ibv_devinfo names
@@ -150,6 +152,8 @@ func (m *Machine) port(device string, number int) Port {
 		p.Transport = verbs.InfiniBand.String()
 	case p.LinkLayer == "Ethernet" && node == "CA":
 		p.Transport = verbs.RoCE.String()
+	case node == "" || node == "CA" && p.LinkLayer == "":
+		p.Transport = "unknown"
 	default:
 		p.Transport = "other"
 	}

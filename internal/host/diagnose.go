@@ -114,7 +114,7 @@ func (e *exam) noDevice() {
 	case e.live && runtime.GOOS != "linux":
 		e.add(TopicDevice, Note, "use the emulator here, and Linux for real devices",
 			"no RDMA device: only Linux's are supported")
-	case !e.live && !e.exists("sys"):
+	case e.notCopied("sys"):
 		e.add(TopicDevice, Warning, "name the folder that holds the copies of sys, dev and etc",
 			"no RDMA device: the copy has no sys folder")
 	default:
@@ -143,6 +143,8 @@ func (e *exam) checkPorts() {
 				on = " on " + p.Interface
 			}
 			e.add(TopicPort, OK, "", "%s is active: %s%s", name, p.Transport, on)
+		case p.State == unknownState:
+			e.add(TopicPort, Note, `see what "rdma link" or "ibv_devinfo" says of it`, "%s was not checked: its state cannot be read", name)
 		case ib && (p.State == "INIT" || p.State == "ARMED"):
 			e.add(TopicPort, level, `start one on a switch or on any host of the fabric: "sudo systemctl start opensm"`,
 				"%s has a link but is in state %s: no subnet manager has configured it", name, p.State)

@@ -22,12 +22,12 @@ func fixture(t *testing.T, name string, edits ...string) *Machine {
 func TestDevices(t *testing.T) {
 	require.Empty(t, fixture(t, "laptop").Devices())
 	require.Equal(t, []Device{{Name: "rxe0", Driver: "rxe", Description: "rxe", GUID: "2c32:acff:fe40:3492", Ports: []Port{{
-		Number: 1, Transport: "RoCE", State: "ACTIVE", PhysicalState: "LinkUp", Rate: "2.5 Gb/sec (1X SDR)",
+		Number: 1, Transport: "RoCE", State: "ACTIVE", PhysicalState: "LinkUp", Rate: "2.5 Gb/sec (1X SDR)", LID: new(0), SMLID: new(0),
 		GIDs:      []GID{{0, "fe80::2c32:acff:fe40:3492", "RoCE v2"}, {1, "::ffff:192.0.2.1", "RoCE v2"}},
 		LinkLayer: "Ethernet", Interface: "dummy0", MTU: 1500,
 	}}}}, fixture(t, "rxe").Devices())
 	require.Equal(t, Port{
-		Number: 2, Transport: "InfiniBand", State: "ACTIVE", PhysicalState: "LinkUp", Rate: "56 Gb/sec (4X FDR)", LID: 18, SMLID: 1,
+		Number: 2, Transport: "InfiniBand", State: "ACTIVE", PhysicalState: "LinkUp", Rate: "56 Gb/sec (4X FDR)", LID: new(18), SMLID: new(1),
 		GIDs: []GID{{GID: "fe80::200:5eff:fe00:5312"}}, LinkLayer: "InfiniBand", Interface: "ib1", MTU: 65520,
 	}, fixture(t, "connectx").Devices()[0].Ports[1])
 
@@ -48,6 +48,7 @@ func TestTransportIsPerPort(t *testing.T) {
 	require.Equal(t, []string{"irdma iWARP ens1f0", "irdma RoCE ens1f1"}, summary(fixture(t, "e810")))
 	require.Equal(t, []string{"mlx4 InfiniBand ib0", "mlx4 RoCE ib1"}, summary(fixture(t, "connectx", mlx+"2/link_layer=Ethernet")))
 	require.Equal(t, []string{"rxe other dummy0"}, summary(fixture(t, "rxe", "sys/class/infiniband/rxe0/node_type=7: unspecified")))
+	require.Equal(t, []string{"rxe unknown dummy0"}, summary(fixture(t, "rxe", "-sys/class/infiniband/rxe0/node_type")))
 }
 
 func TestDriverFromLinkOrName(t *testing.T) {
@@ -67,6 +68,7 @@ func TestTextOfACopyIsHarmless(t *testing.T) {
 	require.Equal(t, "a?[2Jb", devices[0].Description)
 	require.Equal(t, "UNKNOWN", devices[0].Ports[0].State)
 	require.Empty(t, devices[0].Ports[0].GIDs)
+	require.Nil(t, devices[0].Ports[0].LID)
 }
 
 const (
@@ -103,6 +105,10 @@ func TestDiagnose(t *testing.T) {
 		{"no uverbs node", "siw", []string{"-dev/infiniband/uverbs0"}, `^broken nodes: /dev/infiniband/uverbs0 is missing.*modprobe ib_uverbs`},
 		{"no uverbs module", "siw", []string{"-dev/infiniband/uverbs0", "-sys/class/infiniband_verbs"}, `^broken nodes: siw0 has no uverbs node`},
 		{"partial copy", "siw", []string{"-sys/class/infiniband_verbs"}, ""},
+		{"dev not copied", "siw", []string{"-dev"}, `^note nodes: .*not checked: the copy has no dev folder`},
+		{"etc not copied", "siw", []string{"-etc"}, `^note provider: .*not checked: the copy has no etc folder`},
+		{"state not copied", "siw", []string{"-" + siwPort + "state"}, `^note port: siw0 port 1 was not checked`},
+		{"etc without libibverbs", "siw", []string{"-etc", "etc/hostname=a"}, `^broken provider:`},
 		{"no rdma_cm", "siw", []string{"-dev/infiniband/rdma_cm"}, `^broken nodes: /dev/infiniband/rdma_cm is missing.*modprobe rdma_ucm`},
 		{"no umad", "connectx", []string{"-dev/infiniband/umad1"}, `^warning nodes: /dev/infiniband/umad1 is missing.*modprobe ib_umad`},
 

@@ -75,6 +75,15 @@ func (m *Machine) value(name string) string {
 // number returns a file's decimal or 0x value, or 0.
 func (m *Machine) number(name string) int { return atoi(m.value(name)) }
 
+// optionalNumber is number where 0 is a value, so it returns nil for none.
+func (m *Machine) optionalNumber(name string) *int {
+	n, err := strconv.ParseInt(m.value(name), 0, 32)
+	if err != nil {
+		return nil
+	}
+	return new(int(n))
+}
+
 func atoi(s string) int {
 	n, _ := strconv.ParseInt(s, 0, 32)
 	return int(n)
@@ -95,6 +104,9 @@ func (m *Machine) exists(name string) bool {
 	_, err := fs.Stat(m.files, name)
 	return err == nil
 }
+
+// notCopied reports whether this is a copy that lacks a folder which every machine has.
+func (m *Machine) notCopied(dir string) bool { return !m.live && !m.exists(dir) }
 
 func unprintable(name string) bool {
 	return strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) })

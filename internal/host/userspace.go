@@ -19,6 +19,10 @@ import (
 const devNodes = "dev/infiniband"
 
 func (e *exam) checkNodes() {
+	if e.notCopied("dev") {
+		e.add(TopicNodes, Note, "add /"+devNodes+" to the copy", "the device nodes were not checked: the copy has no dev folder")
+		return
+	}
 	before := len(e.findings)
 	for _, d := range e.devices {
 		e.checkNodesOf(d.Name, "infiniband_verbs", "uverbs", "ib_uverbs", Broken, "")
@@ -85,6 +89,10 @@ func (e *exam) checkProviders() {
 				named = append(named, f[1])
 			}
 		}
+	}
+	if named == nil && e.notCopied("etc") {
+		e.add(TopicProvider, Note, "add /etc/libibverbs.d to the copy", "the provider libraries were not checked: the copy has no etc folder")
+		return
 	}
 	if e.live {
 		list := os.Getenv("RDMAV_DRIVERS") + ":" + os.Getenv("IBV_DRIVERS")
