@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 	"syscall"
 	"time"
@@ -23,6 +24,9 @@ const (
 	// After a failed accept the listener pauses, twice as long each time.
 	minAcceptPause = time.Millisecond
 	maxAcceptPause = 100 * time.Millisecond
+	// shortageLimit is how long clients are kept waiting for a descriptor to come free.
+	shortageLimit  = time.Second
+	shortageReason = "the listener's process has run out of file descriptors (ulimit -n)"
 )
 
 type listener struct {
@@ -78,17 +82,60 @@ func (p *Provider) listen(address string, cfg verbs.ListenConfig) (*listener, er
 		requests: make(chan *passive, cmp.Or(cfg.Backlog, defaultBacklog)),
 	}
 	l.life, l.cancel = context.WithCancelCause(context.Background())
-	l.workers.Go(func() { l.accept(p) })
+	spare := new(spareDescriptor)
+	spare.hold()
+	l.workers.Go(func() { l.accept(p, spare) })
 	return l, p.adopt(&l.object, "listener", l)
 }
 
 func (l *listener) Addr() netip.AddrPort { return l.addr }
 
-func (l *listener) accept(p *Provider) {
-	for pause := minAcceptPause; ; {
+// A spareDescriptor is kept so that a listener whose process has no others can
+// still accept a client, and tell it so.
+type spareDescriptor struct {
+	file *os.File
+	lent bool
+}
+
+// hold takes a descriptor, and reports whether the process had one.
+func (s *spareDescriptor) hold() bool {
+	var err error
+	s.file, err = os.Open(os.DevNull)
+	s.lent = outOfDescriptors(err)
+	return !s.lent
+}
+
+func (s *spareDescriptor) lend() {
+	if s.file != nil {
+		_ = s.file.Close() // nothing was written
+	}
+	s.file, s.lent = nil, true
+}
+
+func outOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
+// rejectForShortage answers the client that has the spare descriptor.
+func (l *listener) rejectForShortage(p *Provider, conn net.Conn) {
+	ctx, cancel := context.WithTimeout(l.life, shortageLimit)
+	defer cancel()
+	p.cfg.Logger.Warn("dropped a connection request", "listener", l.addr, "remote", addrPort(conn.RemoteAddr()), "err", shortageReason)
+	if e, err := l.readRequest(ctx, p, conn); err == nil {
+		e.refuse([]byte(shortageReason))
+	}
+}
+
+func (l *listener) accept(p *Provider, spare *spareDescriptor) {
+	defer spare.lend()
+	for pause, waited := minAcceptPause, time.Duration(0); ; {
 		conn, err := l.ln.Accept()
+		if err == nil && spare.lent && !spare.hold() {
+			l.rejectForShortage(p, conn)
+			continue
+		}
 		if err == nil {
-			pause = minAcceptPause
+			pause, waited = minAcceptPause, 0
 			ctx, done := l.admit(p)
 			turn := l.turns.take(addrPort(conn.RemoteAddr()).Addr())
 			l.workers.Go(func() {
@@ -103,14 +150,14 @@ func (l *listener) accept(p *Provider) {
 		}
 		// Most likely descriptors have run out. Silent peers must not keep them.
 		p.cfg.Logger.Warn("accept failed", "listener", l.addr, "err", err)
-		if pause == maxAcceptPause {
-			l.dropOldest(0)
+		if pause == maxAcceptPause && !l.dropOldest(0) && waited >= shortageLimit && outOfDescriptors(err) {
+			spare.lend()
 		}
 		select {
 		case <-l.life.Done():
 			return
 		case <-time.After(pause):
-			pause = min(2*pause, maxAcceptPause)
+			pause, waited = min(2*pause, maxAcceptPause), waited+pause
 		}
 	}
 }
@@ -130,13 +177,15 @@ func (l *listener) admit(p *Provider) (ctx context.Context, done func()) {
 	}
 }
 
-// dropOldest ends one handshake if there are more than keep.
-func (l *listener) dropOldest(keep int) {
+// dropOldest ends one handshake if there are more than keep, and reports whether it did.
+func (l *listener) dropOldest(keep int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.pending.Len() > keep {
-		l.pending.Remove(l.pending.Front()).(context.CancelFunc)()
+	if l.pending.Len() <= keep {
+		return false
 	}
+	l.pending.Remove(l.pending.Front()).(context.CancelFunc)()
+	return true
 }
 
 func (l *listener) handshake(ctx context.Context, p *Provider, conn net.Conn, turn turn) {
