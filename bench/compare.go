@@ -20,6 +20,8 @@ type Change struct {
 	Figure    string // such as "p99" or "bandwidth"
 	Unit      string
 	Base, New float64
+	// Unconfirmed is set if either figure is. See [Result.Unconfirmed].
+	Unconfirmed bool
 	// Limits are those on this figure, and Broken is set if New is beyond any.
 	Limits []Limit
 	Broken bool
@@ -38,10 +40,16 @@ func (r *Report) Err() error {
 	return nil
 }
 
+// Unconfirmed reports whether any result is. See [Result.Unconfirmed].
+func (r *Report) Unconfirmed() bool {
+	return slices.ContainsFunc(r.Results, func(res Result) bool { return res.Unconfirmed })
+}
+
 // Compare sets the figures of a new run beside those of a base run, and holds
 // them to the limits at every size. It fails if either report has an Err, and
 // with [ErrIncomparable] if their test, backend, role, settings or sizes differ.
-// The hosts may differ.
+// The hosts may differ. It also fails with [ErrIncomparable] if a limit would rest
+// on an unconfirmed figure.
 func Compare(base, next *Report, limits ...Limit) ([]Change, error) {
 	if err := cmp.Or(base.Err(), next.Err()); err != nil {
 		return nil, err
@@ -63,10 +71,17 @@ func Compare(base, next *Report, limits ...Limit) ([]Change, error) {
 		for _, m := range metrics {
 			c := Change{Size: base.Results[i].Size, Figure: m.name, Unit: m.scale.unit,
 				Base: m.value(&base.Results[i]), New: m.value(&next.Results[i])}
+			inBase, inNew := base.Results[i].Unconfirmed, next.Results[i].Unconfirmed
+			c.Unconfirmed = inBase || inNew
 			for _, l := range limits {
-				if l.metric.name == m.name {
-					c.Limits, c.Broken = append(c.Limits, l), c.Broken || !l.allows(c.Base, c.New)
+				if l.metric.name != m.name {
+					continue
 				}
+				if inNew || inBase && l.factor != 0 {
+					return nil, fmt.Errorf("%w: there is a limit on %s, but at size %d that figure is unconfirmed: "+
+						"it may count data that had not arrived; measure with iwarp at both ends", ErrIncomparable, m.name, c.Size)
+				}
+				c.Limits, c.Broken = append(c.Limits, l), c.Broken || !l.allows(c.Base, c.New)
 			}
 			if !math.IsNaN(c.Base) && !math.IsNaN(c.New) {
 				changes = append(changes, c)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/goiwarp/iwarp/internal/capacity"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -69,6 +70,11 @@ func PingPong(ctx context.Context, p verbs.Provider, address string, route verbs
 	if err := cfg.resolve(); err != nil {
 		return res, err
 	}
+	release, err := cfg.reserveMemory()
+	if err != nil {
+		return res, err
+	}
+	defer release()
 	ep, err := p.Resolve(ctx, address, route)
 	if err != nil {
 		return res, err
@@ -92,6 +98,7 @@ func PingPong(ctx context.Context, p verbs.Provider, address string, route verbs
 	if err := pp.meet(peer); err != nil {
 		return res, err
 	}
+	release()
 	return pp.run(ctx)
 }
 
@@ -101,6 +108,11 @@ func ServePingPong(ctx context.Context, ln verbs.Listener, cfg PingPongConfig) (
 	if err := cfg.resolve(); err != nil {
 		return res, err
 	}
+	release, err := cfg.reserveMemory()
+	if err != nil {
+		return res, err
+	}
+	defer release()
 	ep, err := ln.Next(ctx)
 	if err != nil {
 		return res, err
@@ -121,6 +133,7 @@ func ServePingPong(ctx context.Context, ln verbs.Listener, cfg PingPongConfig) (
 	if err := ep.Accept(pp.params()); err != nil {
 		return res, err
 	}
+	release()
 	return pp.run(ctx)
 }
 
@@ -145,6 +158,23 @@ func (cfg *PingPongConfig) resolve() error {
 		return settingError{fmt.Errorf("with --verify, the size (-s) times the burst (-t) can be at most %d bytes", maxVerified)}
 	}
 	return nil
+}
+
+// receivesShare reports whether all receives use one buffer.
+func (cfg *PingPongConfig) receivesShare() bool {
+	const maxUnshared = 64 << 20
+	return !cfg.Verify && cfg.Size > maxUnshared/(2*cfg.Burst)
+}
+
+func (cfg *PingPongConfig) reserveMemory() (release func(), err error) {
+	sends, receives := 1, 2*cfg.Burst
+	if cfg.Verify {
+		sends = cfg.Burst
+	}
+	if cfg.receivesShare() {
+		receives = 1
+	}
+	return capacity.ReserveMemory("the test, at this size (-s) and burst (-t),", int64(sends+receives)*int64(cfg.Size))
 }
 
 // A pingPong is one end of the exchange.
@@ -200,8 +230,7 @@ func (pp *pingPong) build() (err error) {
 	if err != nil {
 		return err
 	}
-	const maxUnshared = 64 << 20
-	in, err := pp.buffers(2*burst, max(size, 1), !pp.cfg.Verify && size > maxUnshared/(2*burst), verbs.LocalWrite)
+	in, err := pp.buffers(2*burst, max(size, 1), pp.cfg.receivesShare(), verbs.LocalWrite)
 	if err != nil {
 		return err
 	}

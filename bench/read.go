@@ -2,33 +2,41 @@ package bench
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"unicode/utf16"
+	"strconv"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/goiwarp/iwarp/internal/capacity"
 )
 
 // maxReportFile is a hundred times the largest report, a sweep of every size.
 const maxReportFile = 256 << 20
 
 // ReadReports reads what [Report.WriteJSON] wrote: one report, or several in a
-// row. The text may have been saved again as UTF-16, or with a byte order mark.
+// row. The text may have been saved again with a byte order mark, as UTF-8 or as
+// UTF-16.
 func ReadReports(r io.Reader) ([]*Report, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxReportFile+1))
+	data, err := readAll(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > maxReportFile {
-		return nil, fmt.Errorf("not an iwarp result: it is larger than %d MiB", maxReportFile>>20)
+	if err := capacity.CheckMemory("reading it", parsingMemory(data)); err != nil {
+		return nil, err
 	}
-	data = bytes.TrimRight(toUTF8(data), " \t\r\n\x1a") // Windows's copy command ends a file with 0x1a
+	data = bytes.ReplaceAll(data, []byte("\ufeff"), nil) // files that were joined have a mark each
+	data = bytes.TrimRight(data, " \t\r\n\x1a")          // Windows's copy command ends a file with 0x1a
 	switch text := bytes.TrimSpace(data); {
 	case len(text) == 0:
 		return nil, errors.New("the file is empty; did the run fail before it printed a result?")
 	case bytes.Contains(text[:min(len(text), 64)], []byte("test_info")):
 		return nil, errors.New("this is perftest's format; run the test again with --json")
+	case bytes.IndexByte(text[:min(len(text), 2)], 0) >= 0:
+		return nil, errors.New("not an iwarp result: it is binary, or UTF-16 with no byte order mark; save it as UTF-8")
 	case text[0] != '{':
 		return nil, fmt.Errorf("not an iwarp result: it starts with %+q, not with a JSON object; run the test with --json, and save only stdout",
 			text[:min(len(text), 24)])
@@ -54,34 +62,43 @@ func ReadReports(r io.Reader) ([]*Report, error) {
 	}
 }
 
-// toUTF8 knows UTF-16 by its mark, or by the zero half of a first ASCII character.
-func toUTF8(data []byte) []byte {
-	var order binary.ByteOrder
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		order = binary.LittleEndian
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		order = binary.BigEndian
-	}
-	if order != nil {
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
+// readAll asks for the memory before each step in which its buffer doubles.
+func readAll(r io.Reader) ([]byte, error) {
+	var data bytes.Buffer
+	for data.Len() <= maxReportFile {
+		step := int64(min(max(data.Len(), 64<<10), maxReportFile+1-data.Len()))
+		if err := capacity.CheckMemory("reading it", 4*step); err != nil {
+			return nil, err
 		}
-		data = []byte(string(utf16.Decode(units)))
+		if _, err := io.CopyN(&data, r, step); errors.Is(err, io.EOF) {
+			return data.Bytes(), nil
+		} else if err != nil {
+			return nil, err
+		}
 	}
-	// Files that were joined have a mark each.
-	return bytes.ReplaceAll(data, []byte("\ufeff"), nil)
+	return nil, fmt.Errorf("not an iwarp result: it is larger than %d MiB", maxReportFile>>20)
+}
+
+// parsingMemory is the most that parsing JSON takes: some copies of the text, a
+// map or a struct for each object, and a place in a growing slice for each value.
+func parsingMemory(data []byte) int64 {
+	count := func(c string) int64 { return int64(bytes.Count(data, []byte(c))) }
+	return 8*int64(len(data)) + 512*count("{") + 64*(count(",")+count("["))
 }
 
 func parseReport(object []byte) (*Report, error) {
-	var top map[string]any
-	if json.Unmarshal(object, &top) != nil || top["schema"] == nil {
+	var top struct {
+		Schema  any             `json:"schema"`
+		Results json.RawMessage `json:"results"`
+	}
+	if json.Unmarshal(object, &top) != nil || top.Schema == nil {
 		return nil, errors.New(`not an iwarp result: the JSON has no "schema"`)
 	}
-	if top["schema"] != float64(Schema) {
-		return nil, fmt.Errorf("the schema is %.20q, and this version of iwarp reads schema %d", settingText(top["schema"]), Schema)
+	if top.Schema != float64(Schema) {
+		return nil, fmt.Errorf("the schema is %.20q, and this version of iwarp reads schema %d", settingText(top.Schema), Schema)
+	}
+	if err := checkRows(top.Results); err != nil {
+		return nil, err
 	}
 	report := new(Report)
 	if err := json.Unmarshal(object, report); err != nil {
@@ -90,33 +107,51 @@ func parseReport(object []byte) (*Report, error) {
 		}
 		return nil, fmt.Errorf("not an iwarp result: %w", err)
 	}
-	rows, isList := top["results"].([]any)
-	if report.Test == "" || report.Backend == "" || !isList || len(rows) != len(report.Results) {
+	if report.Test == "" || report.Backend == "" || report.Results == nil {
 		return nil, errors.New(`not an iwarp result: it needs "test", "backend" and "results"`)
 	}
-	for i, row := range rows {
-		if err := checkRow(row, &report.Results[i]); err != nil {
+	for i := range report.Results {
+		if err := checkHistogram(report.Results[i].Histogram); err != nil {
 			return nil, fmt.Errorf("result %d: %w", i+1, err)
 		}
 	}
 	return report, nil
 }
 
-// checkRow looks at the JSON itself, since a missing figure would be read as zero
-// and pass any limit.
-func checkRow(row any, res *Result) error {
-	if err := checkFigures(row, "size", "iterations", "messages_per_second", "bytes_per_second"); err != nil {
-		return err
+// checkRows looks at the JSON itself, since a missing figure would be read as zero
+// and pass any limit. It stops at the first bad row. A value of the wrong type is
+// left for json.Unmarshal to name.
+func checkRows(list []byte) error {
+	rows := json.NewDecoder(bytes.NewReader(list))
+	if first, _ := rows.Token(); first != json.Delim('[') {
+		return nil
 	}
-	if res.Latency != nil {
-		fields, _ := row.(map[string]any)
-		if err := checkFigures(fields["latency_us"], "mean", "min", "p50", "p99", "p999", "max"); err != nil {
-			return fmt.Errorf("latency_us: %w", err)
+	for i := 1; rows.More(); i++ {
+		var row map[string]json.RawMessage
+		var nested struct {
+			Latency map[string]json.RawMessage `json:"latency_us"`
+		}
+		var text json.RawMessage
+		if rows.Decode(&text) != nil || json.Unmarshal(text, &row) != nil {
+			return fmt.Errorf("result %d is not an object", i)
+		}
+		if err := checkFigures(row, "size", "iterations", "messages_per_second", "bytes_per_second"); err != nil {
+			return fmt.Errorf("result %d: %w", i, err)
+		}
+		if json.Unmarshal(text, &nested) != nil || nested.Latency == nil {
+			continue
+		}
+		if err := checkFigures(nested.Latency, "mean", "min", "p50", "p99", "p999", "max"); err != nil {
+			return fmt.Errorf("result %d: latency_us: %w", i, err)
 		}
 	}
+	return nil
+}
+
+func checkHistogram(buckets []Bucket) error {
 	var below float64
 	var total int64
-	for _, b := range res.Histogram {
+	for _, b := range buckets {
 		if b.Microseconds < below || b.Microseconds > maxFigure || b.Count < 0 || b.Count > maxFigure-total {
 			return errors.New("the histogram is out of order or out of range")
 		}
@@ -128,13 +163,13 @@ func checkRow(row any, res *Result) error {
 // maxFigure is beyond any measurement, and leaves room for arithmetic.
 const maxFigure = 1e18
 
-func checkFigures(object any, names ...string) error {
-	fields, _ := object.(map[string]any)
+func checkFigures(fields map[string]json.RawMessage, names ...string) error {
 	for _, name := range names {
-		switch v, ok := fields[name].(float64); {
-		case !ok:
+		text := string(fields[name])
+		if text == "" || text == "null" {
 			return fmt.Errorf("%q is missing", name)
-		case v < 0 || v > maxFigure:
+		}
+		if v, err := strconv.ParseFloat(text, 64); err == nil && (v < 0 || v > maxFigure) {
 			return fmt.Errorf("%q is %g, which is out of range", name, v)
 		}
 	}

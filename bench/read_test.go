@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/csv"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -68,14 +69,12 @@ func TestResavedFilesReadTheSame(t *testing.T) {
 	var written strings.Builder
 	require.NoError(t, readOne(t, text).WriteJSON(&written))
 	for name, variant := range map[string]string{
-		"written again":     written.String(),
-		"BOM":               "\ufeff" + text,
-		"CRLF":              crlf,
-		"Ctrl-Z":            crlf + "\x1a",
-		"PowerShell":        wide(binary.LittleEndian, "\ufeff"+crlf),
-		"UTF-16BE":          wide(binary.BigEndian, "\ufeff"+text),
-		"unmarked UTF-16LE": wide(binary.LittleEndian, text),
-		"unmarked UTF-16BE": wide(binary.BigEndian, text),
+		"written again": written.String(),
+		"BOM":           "\ufeff" + text,
+		"CRLF":          crlf,
+		"Ctrl-Z":        crlf + "\x1a",
+		"PowerShell":    wide(binary.LittleEndian, "\ufeff"+crlf),
+		"UTF-16BE":      wide(binary.BigEndian, "\ufeff"+text),
 	} {
 		assert.Equal(t, readOne(t, text), readOne(t, variant), name)
 	}
@@ -83,6 +82,11 @@ func TestResavedFilesReadTheSame(t *testing.T) {
 	reports, err := ReadReports(strings.NewReader(text + "\ufeff" + text))
 	require.NoError(t, err)
 	assert.Len(t, reports, 2)
+
+	for _, order := range []binary.AppendByteOrder{binary.LittleEndian, binary.BigEndian} {
+		_, err := ReadReports(strings.NewReader(wide(order, text)))
+		assert.ErrorContains(t, err, "UTF-16 with no byte order mark")
+	}
 }
 
 func TestBadFilesNameTheCause(t *testing.T) {
@@ -100,6 +104,8 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		{`{"name": "left-pad"}`, `no "schema"`},
 		{`{"schema": 1}`, `needs "test"`},
 		{text + "[1]", `no "schema"`},
+		{edit(`"results": [`, `"results": [{},`), `result 1: "size" is missing`},
+		{edit(`"results": [`, `"results": [1,`), "result 1 is not an object"},
 		{edit(`"schema": 1`, `"schema": 2`), "reads schema 1"},
 		{edit(`"emul0",`, `"emul0"`), "line 6"},
 		{edit(`"p99": 10`, `"p99": "10"`), `"results.latency_us.p99" cannot be the string`},
@@ -167,4 +173,60 @@ settings: client_first=false inline=false poll=true seconds=0.01 size=64 tx_dept
 status: ok
 BenchmarkPingpong/size=64	1000	5000 ns/op	4000 p50-ns	10000 p99-ns	15000 p999-ns	23000 max-ns	12.8 MB/s	100000 msgs/s
 `, out.String())
+}
+
+func TestEachUnconfirmedRowIsMarked(t *testing.T) {
+	r := readOne(t, fixtureText(t))
+	r.Results = slices.Repeat(r.Results, 3)
+	r.Results[1].Unconfirmed = true
+	statuses := func() (inCSV, inBenchfmt []string) {
+		var out bytes.Buffer
+		require.NoError(t, WriteCSV(&out, r))
+		rows, err := csv.NewReader(&out).ReadAll()
+		require.NoError(t, err)
+		for _, row := range rows[1:] {
+			inCSV = append(inCSV, row[slices.Index(rows[0], "status")])
+		}
+		require.NoError(t, r.WriteBenchfmt(&out))
+		var status string
+		for line := range strings.Lines(out.String()) {
+			if text, ok := strings.CutPrefix(line, "status: "); ok {
+				status = strings.TrimSpace(text)
+			} else if strings.HasPrefix(line, "Benchmark") {
+				inBenchfmt = append(inBenchfmt, status)
+			}
+		}
+		return inCSV, inBenchfmt
+	}
+	for _, want := range [][]string{{"ok", "unconfirmed", "ok"}, {"interrupted", "interrupted; unconfirmed", "interrupted"}} {
+		r.Interrupted = want[0] != "ok"
+		inCSV, inBenchfmt := statuses()
+		assert.Equal(t, want, inCSV)
+		assert.Equal(t, want, inBenchfmt)
+	}
+}
+
+// The command of an earlier release wrote these files, so they are never regenerated.
+func TestReleasedFilesOpenWhole(t *testing.T) {
+	saved, err := os.ReadFile("testdata/released.json")
+	require.NoError(t, err)
+	reports, err := ReadReports(bytes.NewReader(saved))
+	require.NoError(t, err)
+	objects := slices.Collect(strings.Lines(string(saved)))
+	require.Len(t, reports, len(objects))
+	for i, r := range reports {
+		var again strings.Builder
+		require.NoError(t, r.WriteJSON(&again))
+		assert.JSONEq(t, objects[i], again.String())
+	}
+
+	table, err := os.ReadFile("testdata/released.csv")
+	require.NoError(t, err)
+	want, err := csv.NewReader(bytes.NewReader(table)).ReadAll()
+	require.NoError(t, err)
+	var out bytes.Buffer
+	require.NoError(t, WriteCSV(&out, reports...))
+	got, err := csv.NewReader(&out).ReadAll()
+	require.NoError(t, err)
+	assert.Equal(t, want, got, "old and new rows must fit under one header")
 }

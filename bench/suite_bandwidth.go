@@ -13,6 +13,8 @@ type tally struct {
 	began, at time.Duration
 	messages  int64
 	peak      float64 // messages a second
+	// unconfirmed is set if a message counts as soon as it has completed here.
+	unconfirmed bool
 }
 
 func newTally() tally {
@@ -21,8 +23,9 @@ func newTally() tally {
 }
 
 // confirm notes that so many messages have arrived by now.
-func (c *tally) confirm(messages int64) {
-	t := now()
+func (c *tally) confirm(messages int64) { c.confirmAt(now(), messages) }
+
+func (c *tally) confirmAt(t time.Duration, messages int64) {
 	// A short stretch, such as the last, would show jitter and not speed.
 	if span := t - c.at; span >= probeInterval/2 {
 		c.peak = max(c.peak, float64(messages-c.messages)/span.Seconds())
@@ -59,7 +62,7 @@ func (t *trial) bandwidth(ctx context.Context, b burster, warmup int, res *Resul
 	}
 	c := newTally()
 	err = b.burst(ctx, count, tt.to, !t.NoPeak, &c)
-	res.Iterations = c.messages
+	res.Iterations, res.Unconfirmed = c.messages, c.unconfirmed
 	res.setRates(c.messages, c.messages*int64(res.Size), c.at-c.began)
 	if !t.NoPeak {
 		res.PeakBytesPerSecond = max(c.peak*float64(res.Size), res.BytesPerSecond)

@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"context"
 	"encoding/binary"
+	"time"
 
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -73,22 +75,28 @@ func (s *stream) lacksCredit(l *lane, n int64) (bool, error) {
 	if s.window == 0 || l.posted+n-l.credit < s.window {
 		return false, nil
 	}
+	err := s.readCredit(l)
+	return err != nil || l.posted+n-l.credit >= s.window, err
+}
+
+// readCredit brings l.credit up to date.
+func (s *stream) readCredit(l *lane) error {
 	pool, least := s.pool(l), l.posted
 	for _, m := range pool {
 		if err := m.qp.Peek(m.credits, 0, s.word[:]); err != nil {
-			return true, err
+			return err
 		}
 		// The word wraps, and may be left over from the size before. Only a count between
-		// the last one and what was sent is news, and no lane of the pool is ahead of l.
+		// the last one and what was sent is news.
 		unreceived := int64(uint32(l.posted-l.postedBefore) - binary.LittleEndian.Uint32(s.word[:]))
 		if least = min(least, l.posted-unreceived); least <= l.credit {
-			return true, nil
+			return nil
 		}
 	}
 	for _, m := range pool {
 		m.credit = least
 	}
-	return l.posted+n-l.credit >= s.window, nil
+	return nil
 }
 
 // giveCredit tells the peer of l's receives, once there are enough to tell of.
@@ -111,4 +119,69 @@ func (s *stream) giveCredit(l *lane) error {
 		}
 	}
 	return nil
+}
+
+// confirmsByCredit reports whether this end's figure rests on perftest's credits.
+// perftest cannot be probed in SendBW, but a credit counts messages that it has
+// received. With -b and -n its own figure is added, which nothing confirms.
+func (s *stream) confirmsByCredit() bool {
+	return s.ctl.Stock && s.window > 0 && (!s.Bidirectional || s.Duration > 0)
+}
+
+// A creditLog follows the credits that come during one burst.
+type creditLog struct {
+	before []int64 // what each lane had posted when the burst began
+	// The last credit came at this time, and brought the total to so many messages.
+	at       time.Duration
+	messages int64
+	tally    tally
+}
+
+func (s *stream) newCreditLog(start tally) *creditLog {
+	log := &creditLog{tally: start}
+	for _, l := range s.lanes {
+		log.before = append(log.before, l.posted)
+	}
+	return log
+}
+
+// logCredits notes any new credit, and reports whether more is sure to come.
+func (s *stream) logCredits(log *creditLog) (due bool, err error) {
+	var messages int64
+	for i, l := range s.lanes {
+		if err := s.readCredit(l); err != nil {
+			return false, err
+		}
+		messages += max(l.credit-log.before[i], 0)
+		// perftest gives credit at least once in each third of the window.
+		due = due || l.posted-l.credit >= max(s.window/3, 1)
+	}
+	if messages > log.messages {
+		if log.at, log.messages = now(), messages; log.at-log.tally.at >= probeInterval {
+			log.tally.confirmAt(log.at, messages)
+		}
+	}
+	return due, nil
+}
+
+// awaitCredits waits for the last credits of a run that counts. In a run by the
+// clock, perftest may have stopped receiving.
+func (s *stream) awaitCredits(ctx context.Context, log *creditLog) error {
+	for s.Duration == 0 {
+		if due, err := s.logCredits(log); !due || err != nil {
+			return err
+		}
+		if err := s.pump(ctx, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// replace gives c the confirmed figures, unless the burst was too short for a credit.
+func (log *creditLog) replace(c *tally) {
+	if log.messages > 0 {
+		log.tally.confirmAt(log.at, log.messages)
+		*c = log.tally
+	}
 }

@@ -80,7 +80,7 @@ const spareRequests = 2
 const probeSink = 64
 
 // requestsPerMessage is 2 where each Write is checked by reading it back.
-func (s *session) requestsPerMessage() int {
+func (s *Suite) requestsPerMessage() int {
 	if s.Verify && s.Test == WriteBW {
 		return 2
 	}
@@ -106,33 +106,36 @@ func (s *session) rnrRetries() int {
 	return verbs.None
 }
 
-func (s *session) sendDepth() int { return s.TxDepth*s.requestsPerMessage() + spareRequests }
+func (s *Suite) sendDepth() int { return s.TxDepth*s.requestsPerMessage() + spareRequests }
 
 // recvDepth is even, because perftest's sender takes it to be.
-func (s *session) recvDepth() int { return max(s.RxDepth+s.RxDepth%2, 1) }
+func (s *Suite) recvDepth() int { return max(s.RxDepth+s.RxDepth%2, 1) }
 
 // slots says through how many buffers, how far apart, messages of a size walk.
 // As in perftest, small ones spread over a page so as not to share a cache line.
-func (s *session) slots(size int) (n, stride int) {
-	stride = (size + s.ctl.Line - 1) / s.ctl.Line * s.ctl.Line
+func (s *Suite) slots(size, cycle, line int) (n, stride int) {
+	stride = (size + line - 1) / line * line
 	switch {
 	case s.Test.Latency():
 		return 1, stride
 	case s.Verify:
 		return s.TxDepth, stride
 	}
-	return max(s.ctl.Cycle/stride, 1), stride
+	return max(cycle/stride, 1), stride
 }
 
 // span is how many bytes the slots of any size cover.
-func (s *session) span() int {
-	n, stride := s.slots(s.Size)
-	return max(n*stride, s.ctl.Cycle)
+func (s *Suite) span(cycle, line int) int {
+	n, stride := s.slots(s.Size, cycle, line)
+	return max(n*stride, cycle)
 }
 
 func (s *session) allocate() (err error) {
 	dev := s.conn.Endpoint.Device()
 	if err = s.checkDevice(dev.Attr()); err != nil {
+		return err
+	}
+	if err = s.reserve(s.ctl.Cycle, s.ctl.Line); err != nil { // the peer may have asked for larger buffers
 		return err
 	}
 	if s.cq, err = dev.CreateCQ(verbs.CQConfig{Depth: s.QPs * (s.sendDepth() + s.recvDepth())}); err != nil {
@@ -144,7 +147,7 @@ func (s *session) allocate() (err error) {
 		s.srq, err = s.conn.PD.CreateSRQ(verbs.SRQConfig{Depth: s.QPs * s.recvDepth()})
 	}
 	if s.Verify {
-		s.scratch = make([]byte, s.span())
+		s.scratch = make([]byte, s.span(s.ctl.Cycle, s.ctl.Line))
 		fillPayload(s.scratch, 0, !s.client)
 	}
 	return err
@@ -160,13 +163,13 @@ func (s *session) newLane(ep verbs.Endpoint) (l *lane, err error) {
 		return l, err
 	}
 	const writable = verbs.LocalWrite | verbs.RemoteWrite
-	if l.local, err = s.conn.PD.Alloc(s.span()*s.requestsPerMessage()+probeSink, writable); err != nil {
+	if l.local, err = s.conn.PD.Alloc(s.span(s.ctl.Cycle, s.ctl.Line)*s.requestsPerMessage()+probeSink, writable); err != nil {
 		return l, err
 	}
 	// Memory that was never written is one shared page of zeros, which flatters a copy.
 	fillPayload(l.local.Bytes(), 0, s.client)
 
-	size, access, buffers := s.span(), writable|verbs.RemoteRead, 1
+	size, access, buffers := s.span(s.ctl.Cycle, s.ctl.Line), writable|verbs.RemoteRead, 1
 	switch {
 	case s.Test.atomic():
 		access |= verbs.RemoteAtomic

@@ -27,11 +27,11 @@ func (s Suite) Serve(ctx context.Context, ln verbs.Listener) ([]Result, error) {
 }
 
 func (s Suite) play(ctx context.Context, client bool, c connector) ([]Result, error) {
-	t, unpin, err := s.begin(client, false)
+	t, finish, err := s.begin(client, false)
 	if err != nil {
 		return nil, err
 	}
-	defer unpin()
+	defer finish()
 	conn, err := c.control(ctx)
 	if err != nil {
 		return nil, err
@@ -79,6 +79,7 @@ func (s *session) run(ctx context.Context, c connector) error {
 		return err
 	}
 	cancel()
+	s.release()
 	first := s.lanes[0].ep
 	s.announce(Setup{
 		Local: first.LocalAddr().String(), Remote: first.RemoteAddr().String(),

@@ -49,7 +49,7 @@ type stream struct {
 
 func (s *session) newStream(size int) *stream {
 	st := &stream{session: s, size: size, op: s.opcode(), list: int64(s.PostList)}
-	st.slots, st.stride = s.slots(size)
+	st.slots, st.stride = s.slots(size, s.ctl.Cycle, s.ctl.Line)
 	if size <= s.Inline {
 		st.flags = verbs.Inline
 	}
@@ -76,11 +76,10 @@ func (s *stream) run(ctx context.Context, res *Result) error {
 	if !s.client && !s.Bidirectional {
 		return s.listen(ctx, expected, res)
 	}
-	for _, l := range s.lanes {
-		op, _ := s.probeOf(l)
-		res.Unconfirmed = res.Unconfirmed || op != verbs.OpRead && s.completesEarly()
-	}
 	began, err := now(), s.bandwidth(ctx, s, warmup, res)
+	if err == nil && s.Duration == 0 {
+		res.Iterations = int64(s.Iterations) * int64(len(s.lanes)) // the last few may have had no credit
+	}
 	if err != nil || s.Test != SendBW || !s.Bidirectional {
 		return err
 	}
@@ -142,6 +141,15 @@ func (s *stream) burst(ctx context.Context, count int64, until time.Duration, pr
 		l.goal = l.posted + min(count, forever-l.posted)
 	}
 	s.tally = c
+	for _, l := range s.lanes {
+		op, _ := s.probeOf(l)
+		c.unconfirmed = c.unconfirmed || op != verbs.OpRead && s.completesEarly()
+	}
+	var credits *creditLog
+	if s.confirmsByCredit() {
+		credits = s.newCreditLog(tally{began: c.began, at: c.began})
+		defer credits.replace(c)
+	}
 	before := s.sent
 	for {
 		more, starved := false, false
@@ -160,6 +168,11 @@ func (s *stream) burst(ctx context.Context, count int64, until time.Duration, pr
 		if err := s.pump(ctx, s.Events && !starved); err != nil {
 			return err
 		}
+		if credits != nil {
+			if _, err := s.logCredits(credits); err != nil {
+				return err
+			}
+		}
 		if !probes && until == forever {
 			continue
 		}
@@ -171,6 +184,11 @@ func (s *stream) burst(ctx context.Context, count int64, until time.Duration, pr
 			if err := s.probe(s.sent - before); err != nil {
 				return err
 			}
+		}
+	}
+	if credits != nil {
+		if err := s.awaitCredits(ctx, credits); err != nil {
+			return err
 		}
 	}
 	if err := s.awaitProbes(ctx); err != nil {

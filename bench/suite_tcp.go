@@ -37,11 +37,11 @@ func (s Suite) ServeTCP(ctx context.Context, conn *net.TCPConn) ([]Result, error
 
 func (s Suite) playTCP(ctx context.Context, client bool, conn *net.TCPConn) ([]Result, error) {
 	defer conn.Close()
-	t, unpin, err := s.begin(client, true)
+	t, finish, err := s.begin(client, true)
 	if err != nil {
 		return nil, err
 	}
-	defer unpin()
+	defer finish()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
 	err = (&tcpTrial{trial: t, wire: conn}).run(ctx, conn)

@@ -38,21 +38,26 @@ type trial struct {
 	client bool
 	ctl    *control.Channel
 
+	release  func() // ends the reservation of memory
 	recorder *recorder
 	results  []Result
 	// done counts towards goal, for OnProgress.
 	done, goal atomic.Int64
 }
 
-// begin checks the settings and pins the caller's thread until unpin is called.
-func (s Suite) begin(client, tcp bool) (t *trial, unpin func(), err error) {
+// begin checks the settings. It reserves memory and pins the caller's thread until
+// finish is called.
+func (s Suite) begin(client, tcp bool) (t *trial, finish func(), err error) {
 	if s, err = s.resolve(); err != nil {
 		return nil, nil, settingError{err}
 	}
 	if s.Test.tcp() != tcp {
 		return nil, nil, settingError{fmt.Errorf("%s does not run on this kind of connection", s.Test)}
 	}
-	t = &trial{Suite: s, client: client}
+	t = &trial{Suite: s, client: client, release: func() {}}
+	if err := t.reserve(control.MinCycle, control.MinLine); err != nil {
+		return nil, nil, err
+	}
 	switch {
 	case s.Test.Latency() && s.Test.fetches():
 		t.recorder = newRecorder(RoundTrip)
@@ -60,15 +65,16 @@ func (s Suite) begin(client, tcp bool) (t *trial, unpin func(), err error) {
 		t.recorder = newRecorder(HalfRoundTrip)
 	}
 	if len(s.CPUs) == 0 {
-		return t, func() {}, nil
+		return t, func() { t.release() }, nil
 	}
 	runtime.LockOSThread()
 	restore, err := pinThread(s.CPUs)
 	if err != nil {
 		runtime.UnlockOSThread()
+		t.release()
 		return nil, nil, fmt.Errorf("cannot pin to CPU %v: %w", s.CPUs, err)
 	}
-	return t, func() { restore(); runtime.UnlockOSThread() }, nil
+	return t, func() { t.release(); restore(); runtime.UnlockOSThread() }, nil
 }
 
 // agree greets the peer and, unless it is stock, compares options with it.

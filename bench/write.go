@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"encoding/csv"
 	"encoding/json"
 	"fmt"
@@ -38,23 +39,31 @@ func settingText(value any) string {
 	return fmt.Sprint(value)
 }
 
-// status is "ok", "interrupted", or "failed" with the cause.
-func (r *Report) status() string {
+// status is "ok" only for a confirmed result of a whole run.
+func (r *Report) status(res *Result) string {
+	var marks []string
 	switch {
 	case r.Error != "":
-		return "failed: " + r.Error
+		marks = append(marks, "failed: "+r.Error)
 	case r.Interrupted:
-		return "interrupted"
+		marks = append(marks, "interrupted")
 	}
-	return "ok"
+	if res.Unconfirmed {
+		marks = append(marks, "unconfirmed")
+	}
+	return cmp.Or(strings.Join(marks, "; "), "ok")
 }
 
 // WriteCSV writes one header, and a row for each result of the reports. Every row
 // names the backend, settings and host.
 func WriteCSV(w io.Writer, reports ...*Report) error {
-	rows := [][]string{strings.Fields(`test backend size_bytes iterations seconds messages_per_second bytes_per_second
+	out := csv.NewWriter(w)
+	err := out.Write(strings.Fields(`test backend size_bytes iterations seconds messages_per_second bytes_per_second
 		peak_bytes_per_second latency_kind mean_us min_us p50_us p99_us p999_us max_us stddev_us cpu_percent gc_count
-		status role device settings host os arch cpu clock_resolution_ns version time`)}
+		status role device settings host os arch cpu clock_resolution_ns version time`))
+	if err != nil {
+		return err
+	}
 	for _, r := range reports {
 		when := ""
 		if !r.Time.IsZero() {
@@ -70,21 +79,25 @@ func WriteCSV(w io.Writer, reports ...*Report) error {
 					latency[i] = decimal(us)
 				}
 			}
-			rows = append(rows, slices.Concat(
+			err := out.Write(slices.Concat(
 				textCells(r.Test, r.Backend),
 				[]string{strconv.Itoa(res.Size), strconv.FormatInt(res.Iterations, 10), decimal(res.Seconds),
 					decimal(res.MessagesPerSecond), decimal(res.BytesPerSecond), peak},
 				textCells(string(res.LatencyKind)),
 				latency,
 				[]string{decimal(res.CPUPercent), strconv.FormatInt(res.GCCount, 10)},
-				textCells(r.status(), r.Role, r.Device, strings.Join(r.Settings(), " "),
+				textCells(r.status(&res), r.Role, r.Device, strings.Join(r.Settings(), " "),
 					r.Host.Name, r.Host.OS, r.Host.Arch, r.Host.CPU),
 				[]string{strconv.FormatInt(r.Host.ClockResolution, 10)},
 				textCells(r.Version, when),
 			))
+			if err != nil {
+				return err
+			}
 		}
 	}
-	return csv.NewWriter(w).WriteAll(rows)
+	out.Flush()
+	return out.Error()
 }
 
 // textCells puts an apostrophe before what a spreadsheet would run as a formula.
@@ -103,8 +116,8 @@ func decimal(v float64) string {
 }
 
 // WriteBenchfmt writes the report in Go's benchmark format, for benchstat. The
-// backend, settings and host are configuration lines, so benchstat keeps runs
-// that differ in them apart.
+// backend, settings, host and status are configuration lines, so benchstat keeps
+// runs that differ in them apart.
 func (r *Report) WriteBenchfmt(w io.Writer) error {
 	var out strings.Builder
 	config := func(key, value string) {
@@ -119,13 +132,18 @@ func (r *Report) WriteBenchfmt(w io.Writer) error {
 	config("device", r.Device)
 	config("role", r.Role)
 	config("settings", strings.Join(r.Settings(), " "))
-	config("status", r.status())
+	status := r.status(&Result{Unconfirmed: len(r.Results) > 0 && r.Results[0].Unconfirmed})
+	config("status", status)
 
 	name := []rune(strings.Join(strings.Fields(r.Test), "_"))
 	if len(name) > 0 {
 		name[0] = unicode.ToUpper(name[0])
 	}
 	for _, res := range r.Results {
+		if next := r.status(&res); next != status {
+			status = next
+			config("status", status)
+		}
 		fmt.Fprintf(&out, "Benchmark%s/size=%d\t%d", string(name), res.Size, res.Iterations)
 		figure := func(v float64, unit string) { fmt.Fprintf(&out, "\t%s %s", decimal(v), unit) }
 		if l := res.Latency; l != nil {

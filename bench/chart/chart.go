@@ -11,6 +11,7 @@ import (
 	"gonum.org/v1/plot/plotter"
 
 	"github.com/goiwarp/iwarp/bench"
+	"github.com/goiwarp/iwarp/internal/capacity"
 )
 
 // A Run is a report and what to call it.
@@ -75,6 +76,9 @@ func layOut(kind Kind, runs []Run, opts Options) (*figure, error) {
 	if len(runs) == 0 {
 		return nil, errors.New("there are no runs to draw")
 	}
+	if err := capacity.CheckMemory("drawing the runs", drawingMemory(runs)); err != nil {
+		return nil, err
+	}
 	switch kind {
 	case Latency:
 		return latencyFigure(runs), nil
@@ -84,6 +88,15 @@ func layOut(kind Kind, runs []Run, opts Options) (*figure, error) {
 		return percentileFigure(runs, opts.Size)
 	}
 	return nil, fmt.Errorf("there is no chart %q", kind)
+}
+
+// drawingMemory is a generous estimate of what one chart takes.
+func drawingMemory(runs []Run) (bytes int64) {
+	const perRun, perResult = 128 << 10, 8 << 10
+	for _, run := range runs {
+		bytes += perRun + perResult*int64(len(run.Report.Results))
+	}
+	return bytes
 }
 
 func bySize(run Run) []bench.Result {
@@ -101,6 +114,9 @@ func label(run Run, details ...string) string {
 	text := fmt.Sprintf("%s: %s on %s", shorten(run.Name, 36), shorten(run.Report.Test, 16), shorten(run.Report.Backend, 8))
 	if run.Report.Err() != nil {
 		details = append(details, "incomplete")
+	}
+	if run.Report.Unconfirmed() {
+		details = append(details, "unconfirmed")
 	}
 	for _, detail := range details {
 		if detail != "" {

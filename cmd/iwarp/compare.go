@@ -26,7 +26,8 @@ func newCompareCommand() *cobra.Command {
 A bound with a sign is a change from the base run, and one without is absolute.
 
 Exit status: 0 within the limits, 1 a run failed or a file cannot be read, 2 a bad
-command line, 3 a regression, 4 the runs differ in test, backend or settings.`,
+command line, 3 a regression, 4 the runs differ in test, backend or settings, or a
+figure with a limit is missing or unconfirmed.`,
 		Example: `  iwarp compare base.json new.json --max p99=+10% --max p999=20us
   iwarp compare base.json new.json --min bandwidth=-5%`,
 		Args:              argCount(2, 2, "two result files, the base and the new"),
@@ -63,7 +64,7 @@ func readResults(cmd *cobra.Command, path string) (reports []*bench.Report, err 
 		err = named.Err
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", printable(path), err)
 	}
 	return reports, nil
 }
@@ -76,10 +77,10 @@ func compare(cmd *cobra.Command, paths []string, limits []bench.Limit) error {
 			return err
 		}
 		if len(reports) > 1 {
-			return fmt.Errorf("%s: it holds %d runs, and compare takes one from each file", path, len(reports))
+			return fmt.Errorf("%s: it holds %d runs, and compare takes one from each file", printable(path), len(reports))
 		}
 		if err := reports[0].Err(); err != nil {
-			return fmt.Errorf("%s: %s", path, printable(err.Error()))
+			return fmt.Errorf("%s: %s", printable(path), printable(err.Error()))
 		}
 		runs = append(runs, reports[0])
 	}
@@ -116,6 +117,9 @@ func printChanges(w io.Writer, changes []bench.Change) (broken []string, err err
 			broken = append(broken, fmt.Sprintf("%s at size %d", c.Figure, c.Size))
 		} else if c.Limits != nil {
 			verdict = fmt.Sprintf("  ok %v", c.Limits)
+		}
+		if c.Unconfirmed {
+			verdict += "  unconfirmed"
 		}
 		fmt.Fprintf(table, "%d\t%s\t%.2f\t%.2f\t%s\t%s\t%s\n", c.Size, c.Figure, c.Base, c.New, c.Unit, change, verdict)
 	}

@@ -16,7 +16,8 @@ func explain(err error, address string) error {
 	case errors.As(err, &reject):
 		return err
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return fmt.Errorf("nobody is listening on %s; start the server first (%w)", address, err)
+		// err would only say the same again.
+		return fmt.Errorf("nobody is listening on %s; start the server first (%w)", address, syscall.ECONNREFUSED)
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("the port of %s is in use; choose another with -p (%w)", address, err)
 	case errors.Is(err, verbs.ErrProtocol):

@@ -1,7 +1,8 @@
 package main
 
 import (
-	"bytes"
+	"bufio"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -14,14 +15,43 @@ import (
 // replaceFile gives path what write produces. An existing file is replaced only
 // by a complete new one.
 func replaceFile(path string, write func(io.Writer) error) error {
-	var content bytes.Buffer
-	if err := write(&content); err != nil {
+	mode, target := fs.FileMode(0o666), path
+	if old, err := os.Stat(path); err == nil {
+		if !old.Mode().IsRegular() { // such as /dev/stdout, which must not be renamed over
+			file, err := os.OpenFile(path, os.O_WRONLY, 0)
+			if err != nil {
+				return cannotWrite(path, err)
+			}
+			return fillFile(path, file, write, func() error { return nil })
+		}
+		mode = old.Mode().Perm()
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			target = resolved
+		}
+	}
+	temp, err := os.OpenFile(filepath.Join(filepath.Dir(target), ".iwarp-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if err != nil {
+		return cannotWrite(path, err)
+	}
+	defer os.Remove(temp.Name())
+	if err := fillFile(path, temp, write, temp.Sync); err != nil {
 		return err
 	}
-	if err := replaceContent(path, content.Bytes()); err != nil {
+	if err := os.Rename(temp.Name(), target); err != nil {
 		return cannotWrite(path, err)
 	}
 	return nil
+}
+
+// fillFile writes, syncs and closes the file that stands for path.
+func fillFile(path string, file *os.File, write func(io.Writer) error, sync func() error) error {
+	buffered := bufio.NewWriter(file)
+	err := write(buffered)
+	// The buffer remembers a failure of the file, which tells it from one of write's own.
+	if failed := cmp.Or(buffered.Flush(), sync(), file.Close()); failed != nil {
+		return cannotWrite(path, failed)
+	}
+	return err
 }
 
 // checkFolderOf finds a mistyped path before the work whose result goes there.
@@ -38,35 +68,5 @@ func cannotWrite(path string, err error) error {
 	if cause := errors.Unwrap(err); cause != nil {
 		err = cause
 	}
-	return fmt.Errorf("cannot write %s: %w", path, err)
-}
-
-func replaceContent(path string, content []byte) error {
-	mode := fs.FileMode(0o666)
-	old, err := os.Stat(path)
-	if err == nil {
-		if !old.Mode().IsRegular() { // such as /dev/stdout, which must not be renamed over
-			return os.WriteFile(path, content, mode)
-		}
-		mode = old.Mode().Perm()
-		if target, err := filepath.EvalSymlinks(path); err == nil {
-			path = target
-		}
-	}
-	name := filepath.Join(filepath.Dir(path), ".iwarp-"+rand.Text())
-	temp, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(name)
-	if _, err = temp.Write(content); err == nil {
-		err = temp.Sync()
-	}
-	if closed := temp.Close(); err == nil {
-		err = closed
-	}
-	if err != nil {
-		return err
-	}
-	return os.Rename(name, path)
+	return fmt.Errorf("cannot write %s: %w", printable(path), err)
 }

@@ -77,7 +77,9 @@ func TestNobodyListening(t *testing.T) {
 	for _, line := range shortRuns {
 		t.Run(line, func(t *testing.T) {
 			t.Parallel() // Windows takes seconds to refuse
-			runCLI(t, clientOf(port, line)...).fails(t, exitFailed, "nobody is listening on 127.0.0.1:"+port)
+			out := runCLI(t, clientOf(port, line)...)
+			out.fails(t, exitFailed, "nobody is listening on 127.0.0.1:"+port)
+			assert.Equal(t, 1, strings.Count(out.stderr, "nobody is listening"), out.stderr)
 		})
 	}
 }

@@ -1,9 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"io"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -41,6 +40,12 @@ func (o *output) text(cmd *cobra.Command) io.Writer {
 
 // write prints the report in the chosen format, if one was chosen.
 func (o *output) write(cmd *cobra.Command, r *bench.Report) error {
+	r.Device = printable(r.Device)
+	for name, value := range r.Config {
+		if text, ok := value.(string); ok {
+			r.Config[name] = printable(text)
+		}
+	}
 	switch w := cmd.OutOrStdout(); {
 	case o.json:
 		return r.WriteJSON(w)
@@ -52,15 +57,7 @@ func (o *output) write(cmd *cobra.Command, r *bench.Report) error {
 	return nil
 }
 
-// printable escapes what a terminal might act on, in text from a peer or a file.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range strings.ToValidUTF8(text, "\ufffd") {
-		if strconv.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		}
-	}
-	return out.String()
+// recordFailure puts in a report why its run failed.
+func recordFailure(cmd *cobra.Command, r *bench.Report, err error) {
+	r.Error = escape(cmp.Or(stdoutFailure(cmd), err).Error(), "\n") // CSV would print it as it is
 }

@@ -82,7 +82,7 @@ func (c *pingPongCommand) run(cmd *cobra.Command, args []string) error {
 		report.Results = append(report.Results, res.Result)
 	}
 	if report.Interrupted = interrupted(cmd, err) || err == nil && res.Early; err != nil && !report.Interrupted {
-		report.Error = err.Error()
+		recordFailure(cmd, report, err)
 	}
 	if c.verbose && res.Device != "" {
 		fmt.Fprintf(text, "scnt %d ccnt %d rcnt %d\n", res.SendsPosted, res.SendsCompleted, res.Received)
@@ -139,7 +139,7 @@ func printPingPong(w io.Writer, report *bench.Report) {
 	fmt.Fprintf(w, "Average transfer rate: %.6g messages/sec\n", res.MessagesPerSecond)
 	fmt.Fprintf(w, "RTT/2 = %.6g us\n", 1e6/2/res.MessagesPerSecond)
 	fmt.Fprintf(w, "Half round trip (us): %s\n", latencySummary(res.Latency))
-	fmt.Fprintf(w, "Backend: %s, device %s\n", describeBackend(report.Backend), report.Device)
+	fmt.Fprintf(w, "Backend: %s, device %s\n", describeBackend(report.Backend), printable(report.Device))
 }
 
 func latencySummary(l *bench.Latency) string {

@@ -73,7 +73,10 @@ func (c *reportCommand) run(cmd *cobra.Command, paths []string) error {
 				name += fmt.Sprintf(" #%d", i+1)
 			}
 			if err := report.Err(); err != nil {
-				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s: %s\n", path, printable(err.Error()))
+				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s: %s\n", printable(path), printable(err.Error()))
+			}
+			if report.Unconfirmed() {
+				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s: the rates are unconfirmed: they may count data that had not arrived\n", printable(path))
 			}
 			runs, all = append(runs, chart.Run{Name: name, Report: report}), append(all, report)
 		}

@@ -84,3 +84,24 @@ func TestOnlyACompleteOutputReplacesTheOld(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, left, 1)
 }
+
+func TestUnconfirmedFiguresPassNoGate(t *testing.T) {
+	marked := editedResult(t, `"iterations"`, `"unconfirmed": true, "iterations"`)
+	for _, limit := range []string{"bandwidth=-5%", "rate=1/s"} {
+		runCLI(t, "compare", resultFixture, marked, "--min", limit).fails(t, exitIncomparable, "at size 64 that figure is unconfirmed")
+	}
+	runCLI(t, "compare", marked, resultFixture, "--min", "bandwidth=-5%").fails(t, exitIncomparable, "unconfirmed")
+	runCLI(t, "compare", marked, resultFixture, "--min", "rate=1/s").ok(t) // the base run plays no part in this limit
+	assert.Regexp(t, `bandwidth .*%  unconfirmed\n`, runCLI(t, "compare", resultFixture, marked).ok(t))
+}
+
+func TestReportMarksUnconfirmedFigures(t *testing.T) {
+	marked := editedResult(t, `"iterations"`, `"unconfirmed": true, "iterations"`)
+	for name, want := range map[string]string{"r.html": "unconfirmed</span> 12.21", "r.svg": ", unconfirmed", "r.csv": ",unconfirmed,"} {
+		path := filepath.Join(t.TempDir(), name)
+		runCLI(t, "report", marked, "-o", path).fails(t, exitOK, "new.json: the rates are unconfirmed")
+		assert.Contains(t, fileText(t, path), want)
+		runCLI(t, "report", resultFixture, "-o", path).ok(t)
+		assert.NotContains(t, fileText(t, path), "unconfirmed")
+	}
+}

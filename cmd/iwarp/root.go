@@ -94,17 +94,21 @@ func newRoot() *cobra.Command {
 
 // execute runs one command line and returns its exit status.
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	checked := &checkedWriter{w: stdout, stop: stop}
+	stderr = escapingWriter{stderr}
 	root := newRoot()
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
 	root.SetIn(stdin)
-	root.SetOut(stdout)
+	root.SetOut(checked)
 	root.SetErr(stderr)
 	refuseUnknownTopics(root)
 	started := false
 	noteStart(root, &started)
 
 	cmd, err := root.ExecuteContextC(ctx)
-	if err == nil {
+	if err = checked.outcome(err); err == nil {
 		return exitOK
 	}
 	status := exitFailed
@@ -130,7 +134,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 // interrupted reports whether err only says that a signal ended the command.
 func interrupted(cmd *cobra.Command, err error) bool {
 	ctx := cmd.Context()
-	return ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)))
+	return ctx.Err() != nil && stdoutFailure(cmd) == nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)))
 }
 
 // noteStart makes every command under cmd set *started when its work begins.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/goiwarp/iwarp/bench"
 	"github.com/goiwarp/iwarp/cmd/internal/backend"
+	"github.com/goiwarp/iwarp/internal/capacity"
 	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -155,7 +156,24 @@ func (l *countingListener) Next(ctx context.Context) (verbs.PassiveEndpoint, err
 	return ep, err
 }
 
+// checkDescriptors refuses more QPs than the emulator can have sockets for.
+func (c *suiteCommand) checkDescriptors(p verbs.Provider) error {
+	if p.Name() != "emul" {
+		return nil
+	}
+	const others = 16 // the listener, pollers, timers, and a socket that is being duplicated
+	qps := max(c.suite.QPs, 1)
+	sockets := 1 + qps
+	if c.link.loopback {
+		sockets *= 2
+	}
+	return capacity.CheckDescriptors(fmt.Sprintf("a test with %d QP(s) (-q)", qps), sockets+others)
+}
+
 func (c *suiteCommand) play(cmd *cobra.Command, p verbs.Provider, run *suiteRun) error {
+	if err := c.checkDescriptors(p); err != nil {
+		return err
+	}
 	return c.link.run(cmd, p,
 		func(ctx context.Context, ln verbs.Listener) error {
 			return c.serve(ctx, cmd, run, func(ctx context.Context, suite bench.Suite) (bool, error) {

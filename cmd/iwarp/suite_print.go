@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
@@ -32,10 +30,11 @@ var tableRule = strings.Repeat("-", 87)
 // A suiteRun prints one test as it goes, and keeps its report.
 type suiteRun struct {
 	*suiteCommand
-	cmd    *cobra.Command
-	suite  bench.Suite // with this run's callbacks
-	report *bench.Report
-	table  io.Writer
+	cmd      *cobra.Command
+	suite    bench.Suite // with this run's callbacks
+	report   *bench.Report
+	table    io.Writer
+	terminal io.Writer // for progress; nil if stderr is none
 	// started is set once the banner is out, and progressing while a line of
 	// progress is on the terminal.
 	started, progressing bool
@@ -60,32 +59,23 @@ func (c *suiteCommand) newRun(cmd *cobra.Command) *suiteRun {
 		r.suite.CPUs = r.suite.CPUs[:1]
 	}
 	r.suite.OnStart, r.suite.OnResult = r.start, r.add
-	if isTerminal(cmd.ErrOrStderr()) {
+	if r.terminal = terminal(cmd); r.terminal != nil {
 		r.suite.OnProgress = r.progress
 	}
 	return r
-}
-
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	if !ok {
-		return false
-	}
-	info, err := file.Stat()
-	return err == nil && info.Mode()&fs.ModeCharDevice != 0
 }
 
 const progressWidth = 40
 
 func (r *suiteRun) progress(size int, fraction float64) {
 	r.progressing = true
-	fmt.Fprintf(r.cmd.ErrOrStderr(), "\r%-*s", progressWidth, fmt.Sprintf(" %d bytes: %.0f%%", size, 100*fraction))
+	fmt.Fprintf(r.terminal, "\r%-*s", progressWidth, fmt.Sprintf(" %d bytes: %.0f%%", size, 100*fraction))
 }
 
 func (r *suiteRun) clearProgress() {
 	if r.progressing {
 		r.progressing = false
-		fmt.Fprintf(r.cmd.ErrOrStderr(), "\r%*s\r", progressWidth, "")
+		fmt.Fprintf(r.terminal, "\r%*s\r", progressWidth, "")
 	}
 }
 
@@ -116,7 +106,7 @@ func (r *suiteRun) start(setup bench.Setup) {
 	}
 	rdma, stream := !r.tcp(), !r.tcp() && !r.test.Latency()
 	line(true, "Backend", describeBackend(r.report.Backend))
-	line(rdma, "Device", setup.Device.Name)
+	line(rdma, "Device", printable(setup.Device.Name))
 	line(rdma, "Transport type", setup.Device.Transport)
 	line(mpa.Revision != 0, "MPA CRC", onOff(mpa.CRC))
 	line(rdma, "Number of qps", s.QPs)
@@ -204,7 +194,7 @@ func (r *suiteRun) printNotes() {
 		fmt.Fprintf(w, "CPU use: %.0f%% of one core, with %d garbage collection(s)\n", cpu/seconds, collections)
 	}
 	if unconfirmed {
-		fmt.Fprintln(w, "With this peer the figures may include data that had not yet arrived.")
+		fmt.Fprintln(w, "The figures are unconfirmed: with this peer they may include data that had not yet arrived.")
 	}
 }
 
@@ -217,7 +207,7 @@ func (r *suiteRun) finish(err error) error {
 			err = nil
 		}
 	} else if err != nil {
-		r.report.Error = err.Error()
+		recordFailure(r.cmd, r.report, err)
 	}
 	if len(r.report.Results) > 0 && !r.output.machine() {
 		fmt.Fprintln(r.table, tableRule)

@@ -277,14 +277,21 @@ func TestProgressOnlyOnATerminal(t *testing.T) {
 	require.NoError(t, err)
 	defer pipe.Close()
 	defer w.Close()
-	assert.False(t, isTerminal(w))
+	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	require.NoError(t, err)
+	defer null.Close()
+	cmd := new(cobra.Command)
+	for _, file := range []*os.File{w, null} {
+		cmd.SetErr(escapingWriter{file})
+		assert.Nil(t, terminal(cmd), file.Name())
+	}
 
 	var stderr strings.Builder
-	cmd := new(cobra.Command)
-	cmd.SetErr(&stderr)
+	cmd.SetErr(escapingWriter{&stderr})
 	cmd.SetContext(t.Context())
 	run := (&suiteCommand{suiteTest: suiteTests[0]}).newRun(cmd)
 	assert.Nil(t, run.suite.OnProgress)
+	run.terminal = &stderr
 	run.progress(64, 0.5)
 	require.NoError(t, run.finish(nil))
 	assert.Regexp(t, `\A\r 64 bytes: 50% +\r +\r\z`, stderr.String(), "it is wiped at the end")

@@ -84,6 +84,30 @@ func TestPerftestWithCrossedQPs(t *testing.T) {
 	assert.EqualValues(t, qps*messages, results[0].Iterations)
 }
 
+// Every message here fits in the slow link's buffer, and so completes at once.
+func TestPerftestSendBWCountsOnlyWhatArrived(t *testing.T) {
+	const linkRate = 32 << 10
+	addr := iwarpAddr(t)
+	port := freePort(t, addr)
+	flags := []string{"-R", "-F", "-p", port, "-s", "1000", "-n", "32"}
+	stock := start(t, append([]string{"ib_send_bw"}, flags...)...).listening(port)
+	file := filepath.Join(t.TempDir(), "result.json")
+	start(t, slices.Concat([]string{iwarpBinary(t), "send_bw", "--backend", "emul", "--out_json_file", file,
+		"--fault", fmt.Sprint("bandwidth:", linkRate), addr}, flags)...).succeeds()
+	stock.succeeds()
+
+	var report bench.Report
+	text, err := os.ReadFile(file)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(text, &report))
+	require.Len(t, report.Results, 1)
+	res := report.Results[0]
+	assert.False(t, res.Unconfirmed)
+	assert.EqualValues(t, 32, res.Iterations)
+	assert.Positive(t, res.BytesPerSecond)
+	assert.LessOrEqual(t, res.PeakBytesPerSecond, 1.05*linkRate)
+}
+
 // A crossingListener gathers requests in batches, and gives out each batch backwards.
 type crossingListener struct {
 	verbs.Listener
@@ -228,8 +252,9 @@ func (c perftestCase) check(t *testing.T, client bool, results []bench.Result, o
 			assert.Positive(t, res.MessagesPerSecond)
 		}
 		if client && strings.HasSuffix(c.test, "_bw") {
-			unprobed := c.test == "send_bw" || c.test == "write_bw" && c.has("-b")
-			assert.Equal(t, unprobed && realDevice(t).iwarp, res.Unconfirmed)
+			// These include a figure that perftest measured.
+			unconfirmed := c.has("-b") && (c.test == "write_bw" || c.test == "send_bw" && !c.has("-D"))
+			assert.Equal(t, unconfirmed && realDevice(t).iwarp, res.Unconfirmed)
 		}
 	}
 	if len(ourRows) == 0 || len(stockRows) == 0 {

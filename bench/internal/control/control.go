@@ -19,6 +19,12 @@ import (
 // MaxMessage is the longest message of a step.
 const MaxMessage = 4096
 
+// The least values of [Channel.Cycle] and [Channel.Line]. A peer may ask for more.
+const (
+	MinCycle = 4096
+	MinLine  = 64
+)
+
 const (
 	// version is the last one whose steps all later releases still take.
 	version     = "6.06"
@@ -34,9 +40,7 @@ const (
 	rkeyOffset    = 16
 	addrOffset    = 24
 
-	cycleBuffer = 4096
-	cacheLine   = 64
-	mtuCode     = "3\x00" // 1024 bytes; the connection manager picks the real one
+	mtuCode = "3\x00" // 1024 bytes; the connection manager picks the real one
 
 	maxCycleBuffer = 16 << 20
 	maxDocument    = 4 << 20
@@ -83,10 +87,10 @@ func Greet(ctx context.Context, link Link, client bool) (*Channel, error) {
 	c.Version, c.wide = string(text), number >= wideVersion
 	c.Stock = !bytes.Equal(theirs[markOffset:], hello[markOffset:])
 
-	if c.Cycle, err = c.larger(ctx, "cycle buffer", cycleBuffer, maxCycleBuffer); err != nil {
+	if c.Cycle, err = c.larger(ctx, "cycle buffer", MinCycle, maxCycleBuffer); err != nil {
 		return nil, err
 	}
-	if c.Line, err = c.larger(ctx, "cache line", cacheLine, c.Cycle); err != nil {
+	if c.Line, err = c.larger(ctx, "cache line", MinLine, c.Cycle); err != nil {
 		return nil, err
 	}
 	if _, err = c.step(ctx, []byte(mtuCode)); err != nil {
