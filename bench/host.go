@@ -3,6 +3,9 @@ package bench
 import (
 	"os"
 	"runtime"
+
+	"github.com/goiwarp/iwarp/bench/internal/clock"
+	"github.com/goiwarp/iwarp/bench/internal/machine"
 )
 
 // Host describes the machine that made a report.
@@ -27,11 +30,11 @@ func thisHost() Host {
 		Name:            name,
 		OS:              runtime.GOOS,
 		Arch:            runtime.GOARCH,
-		Kernel:          kernelRelease(),
-		CPU:             cpuModel(),
+		Kernel:          machine.KernelRelease(),
+		CPU:             machine.CPUModel(),
 		CPUs:            runtime.NumCPU(),
 		GOMAXPROCS:      runtime.GOMAXPROCS(0),
 		Go:              runtime.Version(),
-		ClockResolution: int64(clockResolution()),
+		ClockResolution: int64(clock.Resolution()),
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/goiwarp/iwarp/bench/internal/errkind"
 	"github.com/goiwarp/iwarp/internal/capacity"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -87,7 +88,7 @@ func PingPong(ctx context.Context, p verbs.Provider, address string, route verbs
 	peer, err := ep.Connect(ctx, pp.params())
 	if reject := (*verbs.RejectError)(nil); errors.As(err, &reject) {
 		if theirs, bad := parseHello(reject.Peer.PrivateData); bad == nil && theirs.ours {
-			if differ := pp.meet(reject.Peer); differ != nil {
+			if differ := pp.checkHello(reject.Peer); differ != nil {
 				return res, differ
 			}
 		}
@@ -95,7 +96,7 @@ func PingPong(ctx context.Context, p verbs.Provider, address string, route verbs
 	if err != nil {
 		return res, err
 	}
-	if err := pp.meet(peer); err != nil {
+	if err := pp.checkHello(peer); err != nil {
 		return res, err
 	}
 	release()
@@ -122,7 +123,7 @@ func ServePingPong(ctx context.Context, ln verbs.Listener, cfg PingPongConfig) (
 	if err := pp.build(); err != nil {
 		return res, err
 	}
-	if err := pp.meet(ep.Peer()); err != nil {
+	if err := pp.checkHello(ep.Peer()); err != nil {
 		reason := []byte("this is a ping-pong server; run the same test at both ends")
 		if pp.peer.ours {
 			reason = pp.hello().bytes() // so that the client can name the difference too
@@ -149,13 +150,13 @@ func (cfg *PingPongConfig) resolve() error {
 	}
 	switch {
 	case cfg.Size < 0 || cfg.Size > MaxPingPongSize:
-		return settingError{fmt.Errorf("the size is %d, and must be from 0 to %d", cfg.Size, MaxPingPongSize)}
+		return errkind.Invalid(fmt.Errorf("the size is %d, and must be from 0 to %d", cfg.Size, MaxPingPongSize))
 	case cfg.Burst < 0 || cfg.Burst > MaxPingPongBurst:
-		return settingError{fmt.Errorf("the burst is %d, and must be from 1 to %d", cfg.Burst, MaxPingPongBurst)}
+		return errkind.Invalid(fmt.Errorf("the burst is %d, and must be from 1 to %d", cfg.Burst, MaxPingPongBurst))
 	case cfg.Duration < 0:
-		return settingError{errors.New("the duration is negative")}
+		return errkind.Invalid(errors.New("the duration is negative"))
 	case cfg.Verify && cfg.Size > maxVerified/cfg.Burst:
-		return settingError{fmt.Errorf("with --verify, the size (-s) times the burst (-t) can be at most %d bytes", maxVerified)}
+		return errkind.Invalid(fmt.Errorf("with --verify, the size (-s) times the burst (-t) can be at most %d bytes", maxVerified))
 	}
 	return nil
 }
@@ -190,8 +191,8 @@ type pingPong struct {
 	mrs []verbs.MR
 	// The protocol has no end marker, so a peer that is killed looks like one that
 	// has finished. Between two of our ends, the one that finishes Writes to the
-	// first byte of the other's farewell region.
-	farewell verbs.MR
+	// first byte of the other's endMark region.
+	endMark verbs.MR
 
 	sends []verbs.SendWR
 	// Two bursts of receives are posted, so that each can be replaced after our
@@ -206,12 +207,12 @@ type pingPong struct {
 func (pp *pingPong) build() (err error) {
 	dev, size, burst := pp.ep.Device(), pp.cfg.Size, pp.cfg.Burst
 	if limit := dev.Attr().Limits.MaxMessage; int64(size) > limit {
-		return settingError{fmt.Errorf("the size is %d, but the device's limit is %d", size, limit)}
+		return errkind.Invalid(fmt.Errorf("the size is %d, but the device's limit is %d", size, limit))
 	}
 	if pp.pd, err = dev.AllocPD(); err != nil {
 		return err
 	}
-	qpConfig := verbs.QPConfig{SendDepth: burst + 1, RecvDepth: 2 * burst} // one more for the farewell
+	qpConfig := verbs.QPConfig{SendDepth: burst + 1, RecvDepth: 2 * burst} // one more to mark the end
 	if pp.cq, err = dev.CreateCQ(verbs.CQConfig{Depth: qpConfig.SendDepth + qpConfig.RecvDepth}); err != nil {
 		return err
 	}
@@ -223,7 +224,7 @@ func (pp *pingPong) build() (err error) {
 	if pp.qp, err = pp.ep.CreateQP(pp.pd, qpConfig); err != nil {
 		return err
 	}
-	if pp.farewell, err = pp.alloc(8, verbs.LocalWrite|verbs.RemoteWrite); err != nil {
+	if pp.endMark, err = pp.alloc(8, verbs.LocalWrite|verbs.RemoteWrite); err != nil {
 		return err
 	}
 	out, err := pp.buffers(burst, size, !pp.cfg.Verify, 0)

@@ -73,7 +73,7 @@ func parseHello(b []byte) (h hello, err error) {
 
 func (pp *pingPong) hello() hello {
 	h := hello{
-		PingPongAddress: PingPongAddress{PSN: serverPSN, Remote: pp.farewell.Remote()},
+		PingPongAddress: PingPongAddress{PSN: serverPSN, Remote: pp.endMark.Remote()},
 		ours:            true,
 		size:            pp.cfg.Size,
 		burst:           pp.cfg.Burst,
@@ -90,8 +90,8 @@ func (pp *pingPong) params() verbs.ConnParams {
 	return verbs.ConnParams{PrivateData: pp.hello().bytes(), IRD: 1, ORD: 1}
 }
 
-// meet takes the peer's private data, and refuses terms that differ from ours.
-func (pp *pingPong) meet(peer verbs.Peer) (err error) {
+// checkHello takes the peer's private data, and refuses terms that differ from ours.
+func (pp *pingPong) checkHello(peer verbs.Peer) (err error) {
 	if pp.peer, err = parseHello(peer.PrivateData); err != nil {
 		return err
 	}

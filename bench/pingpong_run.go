@@ -7,6 +7,10 @@ import (
 	"math"
 	"time"
 
+	"github.com/goiwarp/iwarp/bench/internal/clock"
+	"github.com/goiwarp/iwarp/bench/internal/errkind"
+	"github.com/goiwarp/iwarp/bench/internal/measure"
+	"github.com/goiwarp/iwarp/bench/internal/payload"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -33,28 +37,29 @@ func (pp *pingPong) run(ctx context.Context) (res PingPongResult, err error) {
 	if pp.cfg.OnConnect != nil {
 		pp.cfg.OnConnect(pp.hello().PingPongAddress, pp.peer.PingPongAddress)
 	}
-	patience, cancel := withGrace(ctx)
+	graceCtx, cancel := withGrace(ctx)
 	defer cancel()
 	if pp.cfg.Duration > 0 {
 		// The last round trip gets 10 s, and time for its bytes at 10 MB/s.
 		allowance := 10*time.Second + time.Duration(pp.cfg.Size)*time.Duration(pp.cfg.Burst)*200
-		patience, cancel = context.WithTimeoutCause(patience, pp.cfg.Duration+allowance, errNoAnswer)
+		graceCtx, cancel = context.WithTimeoutCause(graceCtx, pp.cfg.Duration+allowance, errNoAnswer)
 		defer cancel()
 	}
 
-	res.Size, res.Device, res.Info = pp.cfg.Size, pp.ep.Device().Attr().Name, pp.ep.Info()
-	samples := newRecorder(HalfRoundTrip)
+	res.Device, res.Info = pp.ep.Device().Attr().Name, pp.ep.Info()
+	samples := measure.NewRecorder(measure.HalfRoundTrip)
+	figures := measure.Result{Size: pp.cfg.Size}
 	var elapsed time.Duration
 	if pp.client == pp.cfg.ClientFirst {
 		err = pp.send()
 	}
 	if err == nil {
-		err = pp.receive(patience)
+		err = pp.receive(graceCtx)
 	}
 	if err == nil {
-		meter := startMeter()
-		elapsed, err = pp.exchange(ctx, patience, samples)
-		meter.stop(&res.Result)
+		meter := measure.StartMeter()
+		elapsed, err = pp.exchange(ctx, graceCtx, samples)
+		meter.Stop(&figures)
 	}
 	if pp.cfg.OnEnd != nil {
 		pp.cfg.OnEnd()
@@ -63,29 +68,30 @@ func (pp *pingPong) run(ctx context.Context) (res PingPongResult, err error) {
 	// The peer's timer, set to the same time, may be the first to fire.
 	res.Early = elapsed < pp.cfg.Duration-min(pp.cfg.Duration/4, time.Second/2)
 	if err == nil || ctx.Err() != nil && errors.Is(err, context.Canceled) {
-		pp.takeLeave(ctx)
+		pp.markFinished(ctx)
 		err = nil
 	} else {
-		err = pp.judge(err, elapsed, res.Early)
+		err = pp.explainEnd(err, elapsed, res.Early)
 	}
 
-	res.Iterations = samples.count * int64(pp.cfg.Burst)
-	res.setRates(res.Iterations, 2*int64(pp.cfg.Size)*res.Iterations, elapsed)
-	samples.fill(&res.Result)
+	figures.Iterations = samples.Count() * int64(pp.cfg.Burst)
+	figures.SetRates(figures.Iterations, 2*int64(pp.cfg.Size)*figures.Iterations, elapsed)
+	samples.Fill(&figures)
+	res.Result = newResult(figures)
 	return res, err
 }
 
 // exchange is the timed loop. It starts and ends on our turn. All that stands
 // between the peer's burst and our answer is one reading of the clock; the rest
 // is done while the peer works.
-func (pp *pingPong) exchange(ctx, patience context.Context, samples *recorder) (time.Duration, error) {
+func (pp *pingPong) exchange(ctx, graceCtx context.Context, samples *measure.Recorder) (time.Duration, error) {
 	limit := pp.cfg.Duration
 	if limit == 0 {
 		limit = math.MaxInt64
 	}
 	burst := pp.cfg.Burst
 	spent, spare := pp.recvs[:burst], pp.recvs[burst:]
-	start := now()
+	start := clock.Now()
 	last, roundTrip := start, time.Duration(-1)
 	var err error
 	for stop := false; !stop && last-start < limit; {
@@ -97,18 +103,18 @@ func (pp *pingPong) exchange(ctx, patience context.Context, samples *recorder) (
 		}
 		spent, spare = spare, spent
 		if roundTrip >= 0 {
-			samples.record(roundTrip)
+			samples.Record(roundTrip)
 			roundTrip = -1
 		}
 		stop = ctx.Err() != nil
-		if err = pp.receive(patience); err != nil {
+		if err = pp.receive(graceCtx); err != nil {
 			break
 		}
-		t := now()
+		t := clock.Now()
 		last, roundTrip = t, t-last
 	}
 	if roundTrip >= 0 {
-		samples.record(roundTrip)
+		samples.Record(roundTrip)
 	}
 	return last - start, err
 }
@@ -116,7 +122,7 @@ func (pp *pingPong) exchange(ctx, patience context.Context, samples *recorder) (
 func (pp *pingPong) send() error {
 	if pp.cfg.Verify && pp.cfg.Size > 0 {
 		for i := range pp.sends {
-			fillPayload(pp.sends[i].SGL[0].Buf, pp.posted+int64(i), pp.client)
+			payload.Fill(pp.sends[i].SGL[0].Buf, pp.posted+int64(i), pp.client)
 		}
 	}
 	n, err := pp.qp.PostSend(pp.sends)
@@ -125,18 +131,18 @@ func (pp *pingPong) send() error {
 }
 
 // receive returns once the peer's next burst is here and our Sends have completed.
-func (pp *pingPong) receive(patience context.Context) (err error) {
+func (pp *pingPong) receive(graceCtx context.Context) (err error) {
 	pp.expected += int64(pp.cfg.Burst)
 	for pp.received < pp.expected || pp.completed < pp.posted {
 		var n int
 		if !pp.cfg.Poll {
-			n, err = pp.cq.Wait(patience, pp.wcs)
+			n, err = pp.cq.Wait(graceCtx, pp.wcs)
 		} else if n, err = pp.cq.Poll(pp.wcs); n == 0 && err == nil {
-			err = patience.Err()
+			err = graceCtx.Err()
 		}
 		if err != nil {
-			if patience.Err() != nil {
-				return context.Cause(patience)
+			if graceCtx.Err() != nil {
+				return context.Cause(graceCtx)
 			}
 			return err
 		}
@@ -150,7 +156,7 @@ func (pp *pingPong) receive(patience context.Context) (err error) {
 				return sizeError(int64(wc.Length), pp.cfg.Size)
 			default:
 				if pp.cfg.Verify {
-					if err := checkPayload(pp.recvs[wc.ID].SGL[0].Buf[:wc.Length], pp.received, !pp.client); err != nil {
+					if err := payload.Check(pp.recvs[wc.ID].SGL[0].Buf[:wc.Length], pp.received, !pp.client); err != nil {
 						return err
 					}
 				}
@@ -187,13 +193,13 @@ func (pp *pingPong) failure(wcs []verbs.Completion) error {
 	return flushed
 }
 
-// takeLeave tells a peer of ours that the close which follows is no accident. If
+// markFinished tells a peer of ours that the close which follows is no accident. If
 // that fails, the peer has gone or will say that we died; our figures stand.
-func (pp *pingPong) takeLeave(ctx context.Context) {
+func (pp *pingPong) markFinished(ctx context.Context) {
 	if !pp.peer.ours {
 		return
 	}
-	mark := pp.farewell.SGE()
+	mark := pp.endMark.SGE()
 	mark.Buf = mark.Buf[7:]
 	mark.Buf[0] = 1
 	if _, err := pp.qp.PostSend([]verbs.SendWR{{Op: verbs.OpWrite, SGL: []verbs.SGE{mark}, Remote: pp.peer.Remote}}); err != nil {
@@ -208,9 +214,9 @@ func (pp *pingPong) takeLeave(ctx context.Context) {
 	}
 }
 
-// judge says what it means that the exchange stopped with err. It returns nil if
+// explainEnd says what it means that the exchange stopped with err. It returns nil if
 // the peer just left.
-func (pp *pingPong) judge(err error, elapsed time.Duration, early bool) error {
+func (pp *pingPong) explainEnd(err error, elapsed time.Duration, early bool) error {
 	const advice = "check that both ends have the same -s, -t and -n"
 	var terminate *verbs.TerminateError
 	switch {
@@ -218,11 +224,11 @@ func (pp *pingPong) judge(err error, elapsed time.Duration, early bool) error {
 		return fmt.Errorf("%w; %s", err, advice)
 	case errors.As(err, &terminate) && terminate.Remote && !pp.peer.ours:
 		return fmt.Errorf("the peer refused a message; %s (%w)", advice, err)
-	case !peerGone(err):
+	case !errkind.PeerGone(err):
 		return err
 	case pp.peer.ours:
 		var mark [1]byte
-		_ = pp.qp.Peek(pp.farewell, 0, mark[:]) // it copies even though the QP has ended
+		_ = pp.qp.Peek(pp.endMark, 0, mark[:]) // it copies even though the QP has ended
 		if mark[0] != 0 {
 			return nil
 		}

@@ -196,17 +196,3 @@ func TestPingPongAgainstOtherServers(t *testing.T) {
 		assert.ErrorContains(t, wait().err, want)
 	}
 }
-
-func TestPayloadCheck(t *testing.T) {
-	buf := make([]byte, 21)
-	fillPayload(buf, 7, true)
-	require.NoError(t, checkPayload(buf, 7, true))
-	assert.Error(t, checkPayload(buf, 8, true), "stale")
-	assert.Error(t, checkPayload(buf, 7, false), "reflected")
-	assert.Error(t, checkPayload(buf[8:], 7, true), "shifted")
-	for i := range buf {
-		buf[i] ^= 1
-		assert.ErrorContains(t, checkPayload(buf, 7, true), fmt.Sprintf("byte %d is", i))
-		buf[i] ^= 1
-	}
-}

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/csv"
+	"encoding/json"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +15,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/goiwarp/iwarp/bench/internal/measure"
 )
 
 // fixtureText is a schema 1 file with invented figures. It must always open, so
@@ -229,4 +233,19 @@ func TestReleasedFilesOpenWhole(t *testing.T) {
 	got, err := csv.NewReader(&out).ReadAll()
 	require.NoError(t, err)
 	assert.Equal(t, want, got, "old and new rows must fit under one header")
+}
+
+// A field that only one of the two types has would be lost between them.
+func TestAnEnginesResultIsCarriedWhole(t *testing.T) {
+	require.Equal(t, reflect.TypeFor[Result]().NumField(), reflect.TypeFor[measure.Result]().NumField())
+	want := readOne(t, fixtureText(t)).Results[0]
+	want.PeakBytesPerSecond, want.Unconfirmed, want.Samples = 1, true, []float64{2}
+	for field, value := range reflect.ValueOf(want).Fields() {
+		require.False(t, value.IsZero(), field.Name)
+	}
+	text, err := json.Marshal(want)
+	require.NoError(t, err)
+	var figures measure.Result
+	require.NoError(t, json.Unmarshal(text, &figures))
+	assert.Equal(t, want, newResult(figures))
 }

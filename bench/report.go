@@ -3,6 +3,7 @@ package bench
 import (
 	"time"
 
+	"github.com/goiwarp/iwarp/bench/internal/measure"
 	"github.com/goiwarp/iwarp/internal/version"
 )
 
@@ -77,6 +78,24 @@ type Result struct {
 	// GCCount is how many garbage collections ended during the measurement.
 	GCCount int64 `json:"gc_count"`
 }
+
+// newResult gives an engine's figures their public type.
+func newResult(m measure.Result) Result {
+	res := Result{
+		Size: m.Size, Iterations: m.Iterations, Seconds: m.Seconds,
+		MessagesPerSecond: m.MessagesPerSecond, BytesPerSecond: m.BytesPerSecond, PeakBytesPerSecond: m.PeakBytesPerSecond,
+		Unconfirmed: m.Unconfirmed, Latency: (*Latency)(m.Latency), LatencyKind: LatencyKind(m.LatencyKind),
+		Samples: m.Samples, CPUPercent: m.CPUPercent, GCCount: m.GCCount,
+	}
+	for _, b := range m.Histogram {
+		res.Histogram = append(res.Histogram, Bucket(b))
+	}
+	return res
+}
+
+// Percentile returns the latency in microseconds that p percent of the samples
+// do not exceed, by nearest rank in the histogram. With no histogram it is NaN.
+func (r *Result) Percentile(p float64) float64 { return measure.Percentile(r.Histogram, p) }
 
 // Latency summarises samples, in microseconds. A percentile is at most 0.1%
 // above the sample of that rank, and the other figures are exact.

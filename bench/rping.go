@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/goiwarp/iwarp/bench/internal/errkind"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -52,9 +53,9 @@ func (cfg *RPingConfig) resolve() error {
 	}
 	switch {
 	case cfg.Size < MinRPingSize || cfg.Size > MaxRPingSize:
-		return settingError{fmt.Errorf("the size is %d, and must be from %d to %d", cfg.Size, MinRPingSize, MaxRPingSize)}
+		return errkind.Invalid(fmt.Errorf("the size is %d, and must be from %d to %d", cfg.Size, MinRPingSize, MaxRPingSize))
 	case cfg.Count < 0:
-		return settingError{errors.New("the count is negative")}
+		return errkind.Invalid(errors.New("the count is negative"))
 	}
 	return nil
 }
@@ -100,7 +101,7 @@ func beforeNUL(buf []byte) []byte {
 
 // roundError names the round that err ended.
 func roundError(n int, err error) error {
-	if peerGone(err) {
+	if errkind.PeerGone(err) {
 		return fmt.Errorf("the peer died or gave up in round %d (%w)", n, err)
 	}
 	return fmt.Errorf("round %d: %w", n, err)
@@ -128,10 +129,10 @@ func RPing(ctx context.Context, p verbs.Provider, address string, route verbs.Re
 		return 0, err
 	}
 
-	patience, cancel := withGrace(ctx)
+	graceCtx, cancel := withGrace(ctx)
 	defer cancel()
 	for ; ctx.Err() == nil && (cfg.Count == 0 || rounds < cfg.Count); rounds++ {
-		if err := ping(patience, c, source, sink, rounds, cfg); err != nil {
+		if err := ping(graceCtx, c, source, sink, rounds, cfg); err != nil {
 			switch {
 			case ctx.Err() != nil && errors.Is(err, context.Canceled):
 				return rounds, nil

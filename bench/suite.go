@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/goiwarp/iwarp/bench/internal/errkind"
+	"github.com/goiwarp/iwarp/bench/internal/perftest"
 	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -107,7 +109,6 @@ type Setup struct {
 const (
 	largestSweepSize = 1 << 23
 	maxSuiteSize     = 1 << 30
-	maxSuiteQPs      = 1 << laneBits
 	maxSuiteDepth    = 1 << 20
 	maxKeptSamples   = 1 << 26
 	atomicSize       = 8
@@ -119,7 +120,7 @@ const (
 // error matches [verbs.ErrInvalid].
 func (s Suite) Check() error {
 	if _, err := s.resolve(); err != nil {
-		return settingError{err}
+		return errkind.Invalid(err)
 	}
 	return nil
 }
@@ -194,7 +195,7 @@ func (s Suite) checkRanges() error {
 		{"the warm-up (--warmup)", s.Warmup, verbs.None, math.MaxInt32},
 		{"the send depth (-t)", s.TxDepth, 0, maxSuiteDepth},
 		{"the receive depth (-r)", s.RxDepth, 0, maxSuiteDepth},
-		{"the number of QPs (-q)", s.QPs, 0, maxSuiteQPs},
+		{"the number of QPs (-q)", s.QPs, 0, perftest.MaxQPs},
 		{"the signaling interval (-Q)", s.SignalEvery, 0, maxSuiteDepth},
 		{"the post list (-l)", s.PostList, 0, maxSuiteDepth},
 		{"the inline size (-I)", s.Inline, 0, maxSuiteSize},

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goiwarp/iwarp/bench/internal/perftest"
 	"github.com/goiwarp/iwarp/emul/emultest"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -86,9 +87,9 @@ func TestAStallThatOutlastsTheRunShows(t *testing.T) {
 	}, "stall:30:1s")
 	onLink(t, func(t *testing.T, r *rig) {
 		c, s := r.suite(suite, suite)
-		assert.ErrorIs(t, c.err, errOvertime)
+		assert.ErrorIs(t, c.err, perftest.ErrOvertime)
 		assert.EqualValues(t, 28, c.value[0].Iterations)
-		assert.ErrorIs(t, s.err, errPeerLeft)
+		assert.ErrorIs(t, s.err, perftest.ErrPeerLeft)
 	}, "stall:30")
 }
 
@@ -96,7 +97,7 @@ func TestARateBeyondReachFails(t *testing.T) {
 	inFakeTime(t, faulty(t, "delay:100ms"), emultest.Config{}, func(t *testing.T, r *rig) {
 		suite := Suite{Test: ReadLat, Duration: time.Second, Rate: 1000, Events: true}
 		c, _ := r.suite(suite, suite)
-		assert.ErrorIs(t, c.err, errOvertime)
+		assert.ErrorIs(t, c.err, perftest.ErrOvertime)
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/goiwarp/iwarp/bench/internal/perftest"
 	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/emul/emultest"
 	"github.com/goiwarp/iwarp/verbs"
@@ -99,10 +100,10 @@ func TestOptions(t *testing.T) {
 		{Test: AtomicBW, TxDepth: 4, CmpSwap: true, Verify: true},
 		{Test: AtomicBW, TxDepth: 4, QPs: 2, Bidirectional: true, Verify: true},
 		{Test: TCPLat, Size: 1, Events: true, Verify: true},
-		{Test: TCPLat, Size: tcpChunk + 1, Verify: true, Iterations: 3},
+		{Test: TCPLat, Size: perftest.TCPChunk + 1, Verify: true, Iterations: 3},
 		{Test: TCPLat, Rate: 10_000},
 		{Test: TCPBW, Size: 1, Verify: true, TxDepth: 3},
-		{Test: TCPBW, Size: tcpChunk + 1, Verify: true, Events: true, Iterations: 3},
+		{Test: TCPBW, Size: perftest.TCPChunk + 1, Verify: true, Events: true, Iterations: 3},
 	} {
 		if s.Iterations == 0 {
 			s.Iterations = 25
@@ -153,7 +154,7 @@ func TestEveryTestByTheClock(t *testing.T) {
 			// On a busy machine a short run can pass without one message.
 			for s.Duration, s.Warmup = 10*time.Millisecond, verbs.None; ; s.Duration *= 4 {
 				c, server := plainRig(t).suite(sized(s, 100), sized(s, 100))
-				if errors.Is(c.err, errNothingMeasured) {
+				if errors.Is(c.err, perftest.ErrNothingMeasured) {
 					continue
 				}
 				require.NoError(t, errors.Join(c.err, server.err))
@@ -231,7 +232,7 @@ func TestDeviceLimits(t *testing.T) {
 	} {
 		c, server := newRig(t, emultest.Config{Profile: "portable"}, emultest.Config{}).suite(s, s)
 		assert.ErrorContains(t, c.err, want)
-		assert.ErrorIs(t, server.err, errPeerLeft)
+		assert.ErrorIs(t, server.err, perftest.ErrPeerLeft)
 	}
 }
 
@@ -309,8 +310,8 @@ func TestConnectionCutInMidRun(t *testing.T) {
 		t.Run(string(s.Test), func(t *testing.T) {
 			t.Parallel()
 			c, server := newRig(t, faulty(t, "cut:40"), emultest.Config{}).suite(sized(s, 64), sized(s, 64))
-			assert.ErrorIs(t, c.err, errPeerLeft)
-			assert.ErrorIs(t, server.err, errPeerLeft)
+			assert.ErrorIs(t, c.err, perftest.ErrPeerLeft)
+			assert.ErrorIs(t, server.err, perftest.ErrPeerLeft)
 		})
 	}
 }
@@ -336,7 +337,7 @@ func TestFailedSetup(t *testing.T) {
 					c, s := r.suite(suite, suite)
 					assert.Error(t, c.err)
 					assert.Error(t, s.err)
-					assert.LessOrEqual(t, time.Since(began), 2*grace)
+					assert.LessOrEqual(t, time.Since(began), 2*perftest.Grace)
 				})
 			})
 		}
@@ -365,7 +366,7 @@ func TestInterruptKeepsWhatWasMeasured(t *testing.T) {
 			assert.ErrorIs(t, c.err, context.Canceled)
 			require.NotEmpty(t, c.value)
 			assert.Equal(t, 2, c.value[0].Size)
-			assert.ErrorIs(t, wait().err, errPeerLeft)
+			assert.ErrorIs(t, wait().err, perftest.ErrPeerLeft)
 		})
 	}
 }
@@ -394,7 +395,7 @@ func TestStrangers(t *testing.T) {
 		inFakeTime(t, emultest.Config{}, emultest.Config{}, func(t *testing.T, r *rig) {
 			wait := background(func() ([]Result, error) { return Suite{Test: SendLat}.Serve(r.ctx, r.ln) })
 			r.dial(verbs.ConnConfig{})
-			assert.ErrorIs(t, wait().err, errSetupLimit)
+			assert.ErrorIs(t, wait().err, perftest.ErrSetupLimit)
 		})
 	})
 }

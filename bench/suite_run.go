@@ -1,0 +1,84 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/goiwarp/iwarp/bench/internal/errkind"
+	"github.com/goiwarp/iwarp/bench/internal/measure"
+	"github.com/goiwarp/iwarp/bench/internal/perftest"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// Run runs the test against the server at a "host:port" address, and returns
+// a result for each size. If it fails or ctx ends, it returns what it had
+// measured until then, with the error.
+func (s Suite) Run(ctx context.Context, p verbs.Provider, address string, route verbs.ResolveConfig) ([]Result, error) {
+	return s.run(false, func(cfg perftest.Config) error { return perftest.Run(ctx, cfg, p, address, route) })
+}
+
+// Serve runs the test for the listener's next client, and returns as [Suite.Run]
+// does. Call it again for another. Against perftest it has the rows that
+// perftest's own server prints, which for ReadLat and AtomicLat is none.
+func (s Suite) Serve(ctx context.Context, ln verbs.Listener) ([]Result, error) {
+	return s.run(false, func(cfg perftest.Config) error { return perftest.Serve(ctx, cfg, ln) })
+}
+
+// RunTCP runs TCPLat or TCPBW on a connection, closes it, and returns as
+// [Suite.Run] does.
+func (s Suite) RunTCP(ctx context.Context, conn *net.TCPConn) ([]Result, error) {
+	defer conn.Close()
+	return s.run(true, func(cfg perftest.Config) error { return perftest.RunTCP(ctx, cfg, true, conn) })
+}
+
+// ServeTCP is the other end of [Suite.RunTCP].
+func (s Suite) ServeTCP(ctx context.Context, conn *net.TCPConn) ([]Result, error) {
+	defer conn.Close()
+	return s.run(true, func(cfg perftest.Config) error { return perftest.RunTCP(ctx, cfg, false, conn) })
+}
+
+// run checks the settings, gives them to an end of the engine, and gathers its results.
+func (s Suite) run(tcp bool, end func(perftest.Config) error) (results []Result, err error) {
+	if s, err = s.resolve(); err != nil {
+		return nil, errkind.Invalid(err)
+	}
+	if s.Test.tcp() != tcp {
+		return nil, errkind.Invalid(fmt.Errorf("%s does not run on this kind of connection", s.Test))
+	}
+	cfg := s.engineConfig()
+	cfg.OnStart = func(setup perftest.Setup) {
+		if s.OnStart != nil {
+			s.OnStart(Setup{Suite: s, Perftest: setup.Perftest, Local: setup.Local, Remote: setup.Remote, Device: setup.Device, Info: setup.Info})
+		}
+	}
+	cfg.OnResult = func(figures measure.Result) {
+		res := newResult(figures)
+		if results = append(results, res); s.OnResult != nil {
+			s.OnResult(res)
+		}
+	}
+	err = end(cfg)
+	return results, err
+}
+
+// engineConfig is for a Suite that has been resolved.
+func (s *Suite) engineConfig() perftest.Config {
+	cfg := perftest.Config{
+		Name: string(s.Test), TCP: s.Test.tcp(), Latency: s.Test.Latency(), Op: s.opcode(),
+		Size: s.Size, Sizes: s.sizes(), AllSizes: s.AllSizes,
+		Iterations: s.Iterations, Warmup: s.Warmup, Duration: s.Duration, Margin: s.Margin,
+		TxDepth: s.TxDepth, RxDepth: s.RxDepth, QPs: s.QPs,
+		SignalEvery: s.SignalEvery, PostList: s.PostList, Inline: s.Inline, Outstanding: s.Outstanding, Rate: s.Rate,
+		Bidirectional: s.Bidirectional, SRQ: s.SRQ, Verify: s.Verify, Events: s.Events, NoPeak: s.NoPeak,
+		KeepSamples: s.KeepSamples, Gigabits: s.Gigabits, CPUs: s.CPUs, OnProgress: s.OnProgress,
+	}
+	for _, t := range s.terms() {
+		value := "not given"
+		if t.applies {
+			value = settingText(t.value)
+		}
+		cfg.Terms = append(cfg.Terms, perftest.Term{Key: t.key, Flag: t.flag, Value: value})
+	}
+	return cfg
+}
