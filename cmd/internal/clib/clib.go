@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"embed"
 	"errors"
 	"fmt"
 	"io"
@@ -18,9 +17,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	_ "unsafe" // for go:linkname
 
-	_ "github.com/goiwarp/iwarp" // holds the source
+	"github.com/goiwarp/iwarp"
 )
 
 // The library's two files, which must be in one folder.
@@ -29,21 +27,19 @@ const (
 	Engine = "libiwarp-engine.so"
 )
 
-//go:linkname source github.com/goiwarp/iwarp.source
-var source embed.FS
-
 // runtimeSettings keep Go from preempting with SIGURG, which would interrupt the
 // program's system calls, and from objecting to the small integers that C
 // programs keep in pointers.
 const runtimeSettings = "asyncpreemptoff=1,invalidptr=0"
 
-// eachFile visits the source, less its tests.
+// eachFile visits the source.
 func eachFile(visit func(name string, data []byte) error) error {
+	source := iwarp.LibrarySource()
 	return fs.WalkDir(source, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() || strings.HasSuffix(name, "_test.go") {
+		if err != nil || entry.IsDir() {
 			return err
 		}
-		data, err := source.ReadFile(name)
+		data, err := fs.ReadFile(source, name)
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -22,11 +24,32 @@ func TestSourceIsComplete(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, front, "cmd/libiwarp/front/load.c")
 
-	list := exec.Command(testtool.Path(t, "go"), "list", "-deps", "-buildvcs=false", "-tags=libiwarp", "./cmd/libiwarp")
-	list.Dir, list.Env = dir, append(os.Environ(), "CGO_ENABLED=1", "GOWORK=off", "GOPROXY=off")
-	out, err := list.CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	assert.Contains(t, string(out), "github.com/goiwarp/iwarp/emul\n")
+	// A file that is left out would only fail the build, or be missed in silence.
+	const format = `{{if and .Module .Module.Main}}{{$p := .ImportPath}}` +
+		`{{range .GoFiles}}{{$p}}/{{.}} {{end}}{{range .CgoFiles}}{{$p}}/{{.}} {{end}}` +
+		`{{range .CFiles}}{{$p}}/{{.}} {{end}}{{range .HFiles}}{{$p}}/{{.}} {{end}}{{range .SFiles}}{{$p}}/{{.}} {{end}}` +
+		`{{range .IgnoredGoFiles}}{{$p}}/{{.}} {{end}}{{range .EmbedFiles}}{{$p}}/{{.}} {{end}}{{end}}`
+	files := func(dir string) []string {
+		list := exec.Command(testtool.Path(t, "go"), "list", "-deps", "-buildvcs=false", "-tags=libiwarp", "-f", format, "./cmd/libiwarp")
+		list.Dir, list.Env = dir, append(os.Environ(), "CGO_ENABLED=1", "GOWORK=off", "GOPROXY=off")
+		out, err := list.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		return strings.Fields(string(out))
+	}
+	embedded := files(dir)
+	assert.Contains(t, embedded, "github.com/goiwarp/iwarp/emul/doc.go")
+	for _, name := range files("../../..") {
+		if !strings.HasSuffix(name, "_test.go") && !slices.Contains(embedded, name) {
+			t.Errorf("no pattern in source_linux.go matches %s", name)
+		}
+	}
+}
+
+func TestSourceHasNoTests(t *testing.T) {
+	require.NoError(t, eachFile(func(name string, _ []byte) error {
+		assert.NotContains(t, name, "_test.go")
+		return nil
+	}))
 }
 
 func TestFind(t *testing.T) {
