@@ -92,8 +92,8 @@ func TestEnvironCarriesTheFlagsToAChild(t *testing.T) {
 		name, value, _ := strings.Cut(v, "=")
 		t.Setenv(name, value)
 	}
-	child, err := FromEnv()
-	require.NoError(t, err)
+	child := new(Options)
+	require.NoError(t, child.Check())
 	assert.Equal(t, want, child.Settings())
 }
 

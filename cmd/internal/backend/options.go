@@ -30,12 +30,6 @@ type Options struct {
 	shared shared
 }
 
-// FromEnv returns options that have no flags, after checking the variables.
-func FromEnv() (*Options, error) {
-	o := new(Options)
-	return o, o.Check()
-}
-
 // values gives the options in force: the flags, and then the variables.
 func (o *Options) values() (emulopt.Values, error) {
 	var names []string
