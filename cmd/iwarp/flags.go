@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/goiwarp/iwarp/internal/emulopt"
 )
 
 // intValue is a flag for a whole number within a range. It reads numbers as C's
@@ -38,18 +40,12 @@ func (v *intValue) Type() string {
 }
 
 func (v *intValue) Set(text string) error {
-	text = strings.ToUpper(strings.TrimSpace(text))
-	unit := int64(1)
-	if v.size && text != "" {
-		if i := strings.IndexByte("KMG", text[len(text)-1]); i >= 0 {
-			text, unit = text[:len(text)-1], 1<<(10*(i+1))
-		}
-	}
-	n, err := strconv.ParseInt(text, 0, 64)
-	if err != nil || n > int64(v.hi)/unit || n < min(int64(v.lo), 0) || n*unit < int64(v.lo) {
+	text = strings.TrimPrefix(strings.TrimSpace(text), "+")
+	n, ok := emulopt.ParseSize(text)
+	if !ok || !v.size && strings.ContainsAny(text, "KMGkmg") || n < int64(v.lo) || n > int64(v.hi) {
 		return fmt.Errorf("it must be a whole number from %d to %d", v.lo, v.hi)
 	}
-	*v.p = int(n * unit)
+	*v.p = int(n)
 	return nil
 }
 
