@@ -220,21 +220,24 @@ func TestPeerIsKilled(t *testing.T) {
 		{"tcp_lat -D 1000", "remote address", peerLeft},
 		{"tcp_bw -D 1000 -e", "remote address", peerLeft},
 	} {
-		kill := func(t *testing.T, victim *os.Process, survivor *job) {
+		kill := func(t *testing.T, victim *os.Process, hangUp func(), survivor *job) {
 			survivor.await(c.running)
 			require.NoError(t, victim.Kill())
+			hangUp()
 			survivor.wait().fails(t, exitFailed, c.want)
 		}
 		t.Run(c.line+"/client", func(t *testing.T) {
 			t.Parallel()
 			server, port := startServer(t, emulated(c.line)...)
+			port, hangUp := relayUnderWine(t, port)
 			_, victim := startProcess(t, clientOf(port, c.line)...)
-			kill(t, victim, server)
+			kill(t, victim, hangUp, server)
 		})
 		t.Run(c.line+"/server", func(t *testing.T) {
 			t.Parallel()
 			server, victim := startProcess(t, emulated(c.line+" --bind 127.0.0.1 -p 0")...)
-			kill(t, victim, startCLI(t, clientOf(server.await(`listening on \S+:(\d+)\n`)[1], c.line)...))
+			port, hangUp := relayUnderWine(t, server.await(`listening on \S+:(\d+)\n`)[1])
+			kill(t, victim, hangUp, startCLI(t, clientOf(port, c.line)...))
 		})
 	}
 }
