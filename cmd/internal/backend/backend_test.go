@@ -142,6 +142,18 @@ func TestFaultFlagInjects(t *testing.T) {
 	assert.NoError(t, p.Close())
 }
 
+func TestFaultThatNeverFiresFailsTheRun(t *testing.T) {
+	o := parse(t, "--fault=post:1", "--fault=cut:1000")
+	hit, err := o.Open()
+	require.NoError(t, err)
+	idle, err := o.Open()
+	require.NoError(t, err)
+	_, err = exchange(t, hit, "hello")
+	require.ErrorIs(t, err, emultest.ErrInjected)
+	require.NoError(t, hit.Close())
+	assert.ErrorContains(t, idle.Close(), "the faults [cut:1000] could happen")
+}
+
 func TestPcapHoldsTheTrafficOfEveryProvider(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "run.pcapng")
 	require.NoError(t, os.WriteFile(path, []byte("stale"), 0o666))

@@ -19,7 +19,7 @@ import (
 )
 
 // Open opens the backend. The provider's Close finishes the capture, and fails
-// if that was cut short or if strict mode reported anything.
+// if that was cut short, if strict mode reported anything, or if a fault never fired.
 func (o *Options) Open() (verbs.Provider, error) {
 	plan, err := o.plan()
 	if err != nil {
@@ -52,20 +52,27 @@ func (o *Options) Open() (verbs.Provider, error) {
 	if p.Provider, err = emul.Open(cfg); err != nil {
 		return nil, errors.Join(err, p.release())
 	}
+	if plan.unfired != nil {
+		p.checkFaults = o.shared.faults.track(plan.unfired)
+	}
 	return p, nil
 }
 
 type provider struct {
 	verbs.Provider
-	release func() error
-	misuses atomic.Int64
-	once    sync.Once
-	err     error
+	release     func() error
+	checkFaults func() error // may be nil
+	misuses     atomic.Int64
+	once        sync.Once
+	err         error
 }
 
 func (p *provider) Close() error {
 	p.once.Do(func() {
 		p.err = errors.Join(p.Provider.Close(), p.release())
+		if p.checkFaults != nil {
+			p.err = errors.Join(p.err, p.checkFaults())
+		}
 		if n := p.misuses.Load(); n > 0 {
 			p.err = errors.Join(p.err, fmt.Errorf("strict mode made %d report(s)", n))
 		}
@@ -76,6 +83,7 @@ func (p *provider) Close() error {
 // shared is what the providers of one Options have in common.
 type shared struct {
 	output sync.Mutex // for Stderr
+	faults faultTally
 
 	mu       sync.Mutex
 	file     *os.File

@@ -75,6 +75,8 @@ type plan struct {
 	strict bool
 	faults []emultest.Fault
 	seed   uint64
+	// unfired lists the faults that have not happened. It is nil if there are none.
+	unfired func() []emultest.Fault
 }
 
 func (o *Options) plan() (p plan, err error) {
@@ -121,7 +123,7 @@ func (p *plan) addFaults() (err error) {
 		}
 		p.faults = append(p.faults, f)
 	}
-	if err := emultest.ApplyFaults(&p.config, p.seed, p.faults...); err != nil {
+	if p.unfired, err = emultest.TrackFaults(&p.config, p.seed, p.faults...); err != nil {
 		return v.Wrap(err)
 	}
 	return nil

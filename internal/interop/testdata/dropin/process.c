@@ -298,12 +298,18 @@ CASE(exit_gives_up_on_a_deaf_peer)
 CASE(exit_gives_up_on_a_completed_send)
 {
 	struct rdma_cm_id *l = listener();
+	__be16 port = rdma_get_src_port(l);
 
-	dial(&a, rdma_get_src_port(l));
-	answer(&b, l, 1);
-	expect(a.events, RDMA_CM_EVENT_ESTABLISHED);
-	post(&a, (struct ibv_send_wr){ .opcode = IBV_WR_SEND }, 0, 8);
-	success(&a, IBV_WC_SEND);
+	if (!fork()) {
+		close(STDERR_FILENO);
+		dial(&a, port);
+		expect(a.events, RDMA_CM_EVENT_ESTABLISHED);
+		expect(a.events, RDMA_CM_EVENT_DISCONNECTED);
+		_exit(0);
+	}
+	answer(&b, l, 0);
+	post(&b, (struct ibv_send_wr){ .opcode = IBV_WR_SEND }, 0, 8);
+	success(&b, IBV_WC_SEND);
 }
 
 static void dies_of(int sig, void (*cause)(void))
