@@ -51,7 +51,11 @@ func (c *cq) sleepOnSocket() bool {
 	}
 	c.sleepers.Add(1)
 	defer c.sleepers.Add(-1)
-	return !c.readyForSleeper() && d.bell.Await(l.fd)
+	if c.readyForSleeper() || !d.bell.Await(l.fd) {
+		return false
+	}
+	l.socketWaits.Add(1)
+	return true
 }
 
 // rouse ends a doze on c, or on any CQ if c is nil.

@@ -154,7 +154,7 @@ func (d *driver) serve(set sock.Set, wait bool) (ready int, asked bool) {
 		case !l.q.tryLock():
 			continue
 		}
-		if !l.q.ended && l.serve() {
+		if l.setTurns++; !l.q.ended && l.serve() {
 			asked = true
 		}
 		l.q.unlock()

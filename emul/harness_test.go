@@ -58,6 +58,13 @@ func onTCP(t *testing.T, test func(t *testing.T, cfg emul.Config)) {
 	t.Run("portable", func(t *testing.T) { test(t, emul.Config{CRC: emul.CRCOn, Portable: true}) })
 }
 
+// onSockets runs a test on the transports whose sockets callers poll themselves.
+func onSockets(t *testing.T, test func(t *testing.T, cfg emul.Config)) {
+	if runtime.GOOS == "linux" {
+		t.Run("raw", func(t *testing.T) { test(t, emul.Config{CRC: emul.CRCOn}) })
+	}
+}
+
 // onTCPEachCRC is onTCP with CRCs on and off, since payload takes another path
 // without them.
 func onTCPEachCRC(t *testing.T, test func(t *testing.T, cfg emul.Config)) {

@@ -1,6 +1,8 @@
 package emul
 
 import (
+	"sync/atomic"
+
 	"github.com/goiwarp/iwarp/internal/sock"
 )
 
@@ -36,6 +38,9 @@ type ownership struct {
 	quiet    int     // ticks since the last traffic
 	listed   [2]bool // on its CQs' lists of held work
 	peeks    int     // since the driver got it
+
+	claims, takeovers, setTurns, writes uint64
+	socketWaits                         atomic.Uint64
 }
 
 // moved tells the callers who poll that there was traffic.
@@ -74,6 +79,7 @@ func (l *rawLink) seize() {
 		cqs[0].poller.unseat(l)
 		return
 	}
+	l.claims++
 	l.polled = true
 	l.d.attend(l)
 	l.update()
@@ -145,6 +151,7 @@ func (l *rawLink) tick(crowdPolled, rang bool) bool {
 	switch {
 	case l.q.ended || l.owner == ownedByDriver:
 	case !polled || rang:
+		l.takeovers++
 		l.handBack()
 		for _, c := range l.q.cqs() {
 			if c != nil {

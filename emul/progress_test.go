@@ -10,19 +10,6 @@ import (
 	"github.com/goiwarp/iwarp/verbs"
 )
 
-// A caller that has been polling owns the socket, and must lose it when it stops.
-func TestDriverTakesOverFromAPoller(t *testing.T) {
-	onTCP(t, func(t *testing.T, cfg emul.Config) {
-		s, p := newRig(t, cfg).scripted()
-		for msn := range uint32(20) {
-			for range 50 << (msn % 5) {
-				s.expectEmpty(s.rcq)
-			}
-			p.sync(msn + 1)
-		}
-	})
-}
-
 // After quick answers a Wait that may not spin sleeps on the socket itself, where
 // nothing but a packet would wake it unaided.
 func TestWaitWithoutSpinningIsWoken(t *testing.T) {

@@ -48,6 +48,7 @@ func (l *rawLink) mss() int      { return l.fd.MSS() }
 func (l *rawLink) writing() bool { return false }
 
 func (l *rawLink) write(b *batch) bool {
+	l.writes++
 	n, err := l.fd.SendRecords(&b.vector, b.parts, b.records, l.q.tx.aligned)
 	if n > 0 {
 		l.moved()
