@@ -142,7 +142,7 @@ func TestPingPongBadSettings(t *testing.T) {
 }
 
 // likeC connects as the C program does, with nothing of ours in its private data.
-var likeC = verbs.ConnConfig{Params: verbs.ConnParams{PrivateData: make([]byte, 24), IRD: 1, ORD: 1}}
+var likeC = verbs.ConnConfig{Raw: true, Params: verbs.ConnParams{PrivateData: make([]byte, 24), IRD: 1, ORD: 1}}
 
 func TestPingPongServesTheCProgram(t *testing.T) {
 	t.Run("until it leaves", func(t *testing.T) {

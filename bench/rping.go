@@ -64,7 +64,7 @@ func (cfg *RPingConfig) resolve() error {
 const descriptorLength = 16
 
 // rpingConn takes longer messages than are legal, to be able to say how long.
-var rpingConn = verbs.ConnConfig{Receives: 2, MaxMessage: 256}
+var rpingConn = verbs.ConnConfig{Receives: 2, MaxMessage: 256, Raw: true}
 
 func descriptor(mr verbs.MR) []byte {
 	b := binary.BigEndian.AppendUint64(nil, uint64(mr.Remote().Addr))

@@ -16,7 +16,7 @@ import (
 func watchedPair(t *testing.T, cfg emul.Config) *emultest.Pair {
 	cfg.Revision = 1
 	end := emultest.Config{Emul: cfg, TCP: true}
-	p := emultest.NewPair(t, emultest.PairConfig{Client: end, Server: end})
+	p := emultest.NewPair(t, emultest.PairConfig{Client: end, Server: end, Conn: verbs.ConnConfig{Raw: true}})
 	for _, way := range [][2]*verbs.Conn{{p.Client, p.Server}, {p.Server, p.Client}} {
 		require.NoError(t, way[0].Send(t.Context(), nil))
 		_, err := way[1].Recv(t.Context())
@@ -43,7 +43,7 @@ func doEachKind(t *testing.T, p *emultest.Pair, size int) verbs.Remote {
 	}
 	require.NoError(t, p.Client.Send(t.Context(), []byte("hello")))
 	for range 2 {
-		_, err = p.Server.Recv(t.Context())
+		_, err = p.Server.RecvMessage(t.Context())
 		require.NoError(t, err)
 	}
 	return remote.Remote()
@@ -91,7 +91,7 @@ func TestCountersOfAFailureLastBeyondClose(t *testing.T) {
 
 		dev := p.Client.PD.Device()
 		assert.Equal(t, client, countersOf(t, dev))
-		require.NoError(t, p.Client.Close())
+		require.ErrorIs(t, p.Client.Close(), verbs.ErrUndelivered)
 		assert.Equal(t, client, countersOf(t, p.Client.QP))
 		assert.Equal(t, client, countersOf(t, dev))
 	})

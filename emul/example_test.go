@@ -25,7 +25,7 @@ func Example() {
 	ln, err := rdma.Listen("127.0.0.1:0", verbs.ListenConfig{})
 	check(err)
 	go func() {
-		_, err := verbs.Accept(ctx, ln, verbs.ConnConfig{MaxMessage: 4})
+		_, err := verbs.Accept(ctx, ln, verbs.ConnConfig{MaxMessage: 4, Raw: true})
 		check(err)
 	}()
 

@@ -15,6 +15,9 @@ func Fail(object any, cause error) error {
 	if cause == nil {
 		cause = errors.New("injected failure")
 	}
+	if view, ok := object.(interface{ Unwrap() verbs.CQ }); ok {
+		object = view.Unwrap() // a Conn's SendCQ
+	}
 	switch o := object.(type) {
 	case *qp:
 		o.fail(cause)

@@ -24,7 +24,7 @@ func TestMessagesOnTheWire(t *testing.T) {
 			wr   verbs.SendWR
 			want [][]byte
 		}{
-			{verbs.SendWR{Invalidate: 9}, [][]byte{wire.Send(1, nil)}},
+			{verbs.SendWR{}, [][]byte{wire.Send(1, nil)}},
 			{verbs.SendWR{SGL: g.whole()}, [][]byte{wire.Send(2, data)}},
 			{verbs.SendWR{SGL: g.sgl(0, 1), Flags: verbs.Solicited}, [][]byte{wire.Untagged(wire.OpSendSE, 0, 0, 3, 0, data[:1])}},
 			{verbs.SendWR{Op: verbs.OpSendInvalidate, SGL: g.whole(), Invalidate: 9}, [][]byte{wire.Untagged(wire.OpSendInvalidate, 9, 0, 4, 0, data)}},

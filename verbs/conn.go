@@ -2,238 +2,216 @@ package verbs
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
+	"time"
 )
 
 // ConnConfig configures [Dial] and [Accept].
 type ConnConfig struct {
-	// Receives is how many messages may arrive before Recv is called; one more
-	// ends the connection. Zero means 16.
+	// Receives is how many messages the peer can always send ahead of Recv. A
+	// peer that is a Conn waits once it is at most twice that far ahead. Any other
+	// must keep within it, or the connection can end. Zero means 16.
 	Receives int
 	// MaxMessage is the longest message for Send and Recv. Zero means 4096.
 	MaxMessage int
-	Params     ConnParams
-	Resolve    ResolveConfig // for Dial
+	// Raw puts exactly the program's bytes on the wire. Nothing is added to the
+	// private data, and so neither direction has flow control.
+	Raw bool
+	// CloseTimeout is how long Close waits to learn that messages have been
+	// delivered. Zero means 10 seconds.
+	CloseTimeout time.Duration
+	// Params are the terms of the connection. Unless Raw is set, flow control
+	// takes 32 bytes of the device's limit on private data.
+	Params  ConnParams
+	Resolve ResolveConfig // for Dial
 }
 
 // A Conn is a connection with its own PD, CQs and QP, and with receives
-// posted: the short path to a working program. Its blocking calls run one
-// request at a time. To keep many in flight, post to QP and poll SendCQ, and
-// collect those completions before the next Send or Do.
+// posted: the short path to a working program. Between two Conns, Send waits
+// until the peer has room.
+//
+// Send and Do run one request at a time. To keep many in flight, post to QP and
+// poll SendCQ, and collect those completions before the next Send or Do. Sends
+// that are posted in that way wait for nothing: until the peer has received them,
+// keep all messages within its Receives.
 type Conn struct {
 	Endpoint Endpoint
 	Peer     Peer
 	PD       PD
-	SendCQ   CQ
-	RecvCQ   CQ
+	SendCQ   CQ // it shows only the program's completions
+	RecvCQ   CQ // Recv polls it
 	QP       QP
 
-	size       int
-	pool       MR // the Send buffer, then one buffer for each receive
-	send, recv side
+	cfg ConnConfig
+	// A message waits for room under the first, so that other requests can pass it.
+	messageTurn, requestTurn, closeTurn turn
 
 	mu      sync.Mutex
-	regions []MR
+	pool    pool
+	regions regionSet
+	sends   sendCQ
+	inbox   inbox
+	flow    flow
+	closing closing
+	failure error // why the Conn itself ended the connection
+	// abandoned is set once a Do has left without its completion.
+	abandoned bool
+
+	sge [1]SGE // of Send
+	wrs [2]SendWR
+	wc  [1]Completion // of the holder of requestTurn
 }
 
-// A side is the scratch space of one queue. Its turn is a channel and not a
-// mutex so that waiting for it ends with the context.
-type side struct {
-	turn chan struct{}
-	sge  [1]SGE
-	swr  [1]SendWR
-	rwr  [1]RecvWR
-	wc   [1]Completion
-}
+// A turn is a lock whose wait ends with a context.
+type turn chan struct{}
 
-func (s *side) enter(ctx context.Context) error {
+func (t turn) enter(ctx context.Context) error {
 	select {
-	case s.turn <- struct{}{}:
+	case t <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
 
-func (s *side) leave() { <-s.turn }
+func (t turn) leave() { <-t }
 
-// Dial connects to a "host:port" address.
-func Dial(ctx context.Context, p Provider, address string, cfg ConnConfig) (*Conn, error) {
-	ep, err := p.Resolve(ctx, address, cfg.Resolve)
-	if err != nil {
-		return nil, err
-	}
-	return newConn(ep, cfg, func() (Peer, error) { return ep.Connect(ctx, cfg.Params) })
-}
+var errConnClosed = fmt.Errorf("the connection is %w", ErrClosed)
 
-// Accept waits for the listener's next request and accepts it.
-func Accept(ctx context.Context, ln Listener, cfg ConnConfig) (*Conn, error) {
-	ep, err := ln.Next(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return newConn(ep, cfg, func() (Peer, error) { return ep.Peer(), ep.Accept(cfg.Params) })
-}
-
-func newConn(ep Endpoint, cfg ConnConfig, establish func() (Peer, error)) (*Conn, error) {
-	c := &Conn{Endpoint: ep}
-	c.send.turn, c.recv.turn = make(chan struct{}, 1), make(chan struct{}, 1)
-	err := c.build(cfg)
-	if err == nil {
-		c.Peer, err = establish()
-	}
-	if err != nil {
-		return nil, errors.Join(err, c.Close())
-	}
-	return c, nil
-}
-
-func (c *Conn) build(cfg ConnConfig) (err error) {
-	if cfg.Receives == 0 {
-		cfg.Receives = 16
-	}
-	if cfg.MaxMessage == 0 {
-		cfg.MaxMessage = 4096
-	}
-	const maxPool = 1 << 30
-	if cfg.Receives < 0 || cfg.MaxMessage < 0 || cfg.Receives >= maxPool/cfg.MaxMessage {
-		return fmt.Errorf("%w: %d receives of %d bytes: both must be positive, and need under 1 GiB",
-			ErrInvalid, cfg.Receives, cfg.MaxMessage)
-	}
-	c.size = cfg.MaxMessage
-	dev := c.Endpoint.Device()
-	if c.PD, err = dev.AllocPD(); err != nil {
-		return err
-	}
-	if c.SendCQ, err = dev.CreateCQ(CQConfig{Depth: DefaultQueueDepth}); err != nil {
-		return err
-	}
-	if c.RecvCQ, err = dev.CreateCQ(CQConfig{Depth: cfg.Receives}); err != nil {
-		return err
-	}
-	if c.pool, err = c.Alloc((1+cfg.Receives)*c.size, LocalWrite); err != nil {
-		return err
-	}
-	c.QP, err = c.Endpoint.CreateQP(c.PD, QPConfig{SendCQ: c.SendCQ, RecvCQ: c.RecvCQ, RecvDepth: cfg.Receives})
-	for i := 1; i <= cfg.Receives && err == nil; i++ {
-		err = c.postRecv(uint64(i))
-	}
-	return err
-}
-
-func (c *Conn) buffer(i uint64) []byte {
-	return c.pool.Bytes()[int(i)*c.size:][:c.size]
-}
-
-func (c *Conn) postRecv(i uint64) error {
-	c.recv.sge[0] = SGE{Buf: c.buffer(i), LKey: c.pool.LKey()}
-	c.recv.rwr[0] = RecvWR{ID: i, SGL: c.recv.sge[:]}
-	_, err := c.QP.PostRecv(c.recv.rwr[:])
-	return err
-}
-
-// Alloc is PD.Alloc for a region that is closed with the connection.
+// Alloc is PD.Alloc for a region that is closed with the connection, unless the
+// program closes it first.
 func (c *Conn) Alloc(size int, access Access) (MR, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	mr, err := c.PD.Alloc(size, access)
 	if err == nil {
-		c.regions = append(c.regions, mr)
+		c.regions.add(mr)
 	}
 	return mr, err
 }
 
-// Send sends a copy of msg, and waits as Do does.
+// Send sends a copy of msg. It waits until the peer has room, and then as Do
+// does. [Conn.Close] tells whether the message was delivered.
 func (c *Conn) Send(ctx context.Context, msg []byte) error {
-	if len(msg) > c.size {
-		return fmt.Errorf("send: %w: %d bytes, but MaxMessage is %d", ErrInvalid, len(msg), c.size)
+	if len(msg) > c.cfg.MaxMessage {
+		return fmt.Errorf("send: %w: %d bytes, but MaxMessage is %d", ErrInvalid, len(msg), c.cfg.MaxMessage)
 	}
-	if err := c.send.enter(ctx); err != nil {
+	if err := c.awaitRoom(ctx, int64(len(msg))); err != nil {
 		return err
 	}
-	defer c.send.leave()
-	// Once the QP has ended, Close may have freed the buffer.
-	if err := c.QP.Err(); err != nil {
-		return fmt.Errorf("send: %w", err)
+	defer c.messageTurn.leave()
+	if err := c.enter(ctx); err != nil {
+		return err
 	}
-	buf := c.buffer(0)[:len(msg)]
-	copy(buf, msg)
-	c.send.sge[0] = SGE{Buf: buf, LKey: c.pool.LKey()}
-	return c.run(ctx, SendWR{SGL: c.send.sge[:]})
+	defer c.leave()
+	// Once the QP has ended, the provider's Close may have freed the buffer.
+	if err := c.QP.Err(); err != nil {
+		return fmt.Errorf("send: %w", c.explain(err))
+	}
+	c.sge[0] = c.pool.message(msg)
+	return c.run(ctx, SendWR{SGL: c.sge[:]})
 }
 
 // Do posts one request, signaled whatever its flags say, and waits for its
-// completion. If ctx ends first the connection ends too, since that is the only
-// way to take a buffer back from a device.
+// completion. One that consumes a receive first waits until the peer has room.
+//
+// If ctx ends before the request is posted, nothing is sent. If it ends later
+// the connection ends too, since that is the only way to take a buffer back
+// from a device.
 func (c *Conn) Do(ctx context.Context, wr SendWR) error {
-	if err := c.send.enter(ctx); err != nil {
+	if consumesReceive(wr.Op) {
+		var length int64
+		for i := 0; i < len(wr.SGL) && wr.Op != OpWriteImm; i++ {
+			length += int64(len(wr.SGL[i].Buf))
+		}
+		if err := c.awaitRoom(ctx, length); err != nil {
+			return err
+		}
+		defer c.messageTurn.leave()
+	}
+	if err := c.enter(ctx); err != nil {
 		return err
 	}
-	defer c.send.leave()
+	defer c.leave()
 	return c.run(ctx, wr)
 }
 
-func (c *Conn) run(ctx context.Context, wr SendWR) error {
-	wr.Flags &^= Unsignaled
-	c.send.swr[0] = wr
-	if _, err := c.QP.PostSend(c.send.swr[:]); err != nil {
-		return err
-	}
-	if _, err := c.SendCQ.Wait(ctx, c.send.wc[:]); err != nil {
-		if ctx.Err() != nil && c.QP.Drain(context.WithoutCancel(ctx)) == nil {
-			_, _ = c.SendCQ.Poll(c.send.wc[:]) // so that no later call takes this completion for its own
-		}
-		return err
-	}
-	return c.send.wc[0].Err()
+func consumesReceive(op Opcode) bool {
+	return op == OpSend || op == OpSendInvalidate || op == OpWriteImm
 }
 
-// Recv waits for the peer's next Send and returns a copy of it. After an
-// orderly close, the error matches ErrDisconnected.
-func (c *Conn) Recv(ctx context.Context) ([]byte, error) {
-	if err := c.recv.enter(ctx); err != nil {
-		return nil, err
-	}
-	defer c.recv.leave()
-	if _, err := c.RecvCQ.Wait(ctx, c.recv.wc[:]); err != nil {
-		return nil, err
-	}
-	wc := &c.recv.wc[0]
-	msg := []byte{}
-	if wc.Status == StatusOK && wc.Op == OpRecv {
-		msg = append(msg, c.buffer(wc.ID)[:wc.Length]...)
-	}
-	// A flushed receive goes back too, so that every later call has one to fail on.
-	posted := c.postRecv(wc.ID)
-	if err := wc.Err(); err != nil {
-		return nil, fmt.Errorf("receive: %w", err)
-	}
-	return msg, posted
-}
-
-// Close disconnects and releases all that the connection owns.
-func (c *Conn) Close() error {
-	errs := []error{c.Endpoint.Close()}
-	for _, cq := range []CQ{c.SendCQ, c.RecvCQ} {
-		if cq != nil {
-			errs = append(errs, cq.Close())
-		}
-	}
-	// The calls that were just woken may still be using the buffers.
-	for _, s := range []*side{&c.send, &c.recv} {
-		s.turn <- struct{}{}
-		defer s.leave()
+// enter takes requestTurn and the lock, if a request may still be posted.
+func (c *Conn) enter(ctx context.Context) error {
+	if err := c.requestTurn.enter(ctx); err != nil {
+		return err
 	}
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, mr := range c.regions {
-		errs = append(errs, mr.Close())
+	err := context.Cause(ctx)
+	if err == nil && c.closing.begun {
+		err = fmt.Errorf("send: %w", errConnClosed)
 	}
-	c.regions = nil
-	if c.PD != nil {
-		errs = append(errs, c.PD.Close())
+	if err != nil {
+		c.leave()
 	}
-	return errors.Join(errs...)
+	return err
+}
+
+func (c *Conn) leave() {
+	c.mu.Unlock()
+	c.requestTurn.leave()
+}
+
+func (c *Conn) run(ctx context.Context, wr SendWR) error {
+	if c.abandoned {
+		return &CompletionError{ID: wr.ID, Status: StatusFlushed, Cause: c.QP.Err()}
+	}
+	wr.Flags &^= Unsignaled
+	if err := c.post(wr); err != nil {
+		return err
+	}
+	due := c.closing.due
+	if consumesReceive(wr.Op) {
+		c.closing.due = c.sends.messages + 1 // already, for a Close that comes during the wait
+	}
+	_, err := c.sends.wait(ctx, c.wc[:])
+	if err == nil {
+		err = c.wc[0].Err()
+	} else if ctx.Err() != nil {
+		c.abandon()
+	}
+	switch {
+	case err != nil:
+		c.closing.due = due
+	case wr.Op >= OpRead && wr.Op <= OpMaskedCmpSwap:
+		c.closing.confirm(due) // the peer answered after it had placed all before
+	}
+	return err
+}
+
+// abandon takes the buffers of a request back from the device.
+func (c *Conn) abandon() {
+	c.abandoned = true
+	c.mu.Unlock()
+	err := c.QP.Drain(context.Background())
+	c.mu.Lock()
+	if err == nil {
+		_, _ = c.sends.poll(c.wc[:]) // so that the program does not find this completion
+	}
+}
+
+// fail ends the connection for a cause that the device does not know.
+func (c *Conn) fail(cause error) {
+	if c.failure == nil && c.QP.Err() == nil {
+		c.failure = cause
+	}
+	_ = c.Endpoint.Disconnect() // it fails only on an endpoint that is closed
+}
+
+// explain gives the Conn's own cause, if it has one, for the end of the connection.
+func (c *Conn) explain(err error) error {
+	if c.failure != nil {
+		return c.failure
+	}
+	return err
 }

@@ -6,7 +6,7 @@
 // [SRQ], work requests ([SendWR], [RecvWR]) and [Completion]. Connections
 // follow rdma_cm: [Provider.Resolve] or [Listener.Next] gives an [Endpoint],
 // whose address decides the device. [Dial] and [Accept] are the short path,
-// and return a [Conn] that owns its queues.
+// and return a [Conn] that owns its queues and has flow control.
 //
 // # Rules
 //

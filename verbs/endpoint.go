@@ -2,13 +2,8 @@ package verbs
 
 import (
 	"context"
-	"errors"
 	"net/netip"
 )
-
-// ErrUndelivered means that a connection has ended, and that data whose sending
-// had succeeded may not have reached the peer.
-var ErrUndelivered = errors.New("sent data may not have arrived")
 
 // None asks for zero in a field where 0 means a default.
 const None = -1

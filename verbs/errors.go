@@ -26,6 +26,9 @@ var (
 	ErrDisconnected = errors.New("disconnected")
 	// ErrConnectionLost means a reset, a time-out, or a close in mid-message.
 	ErrConnectionLost = errors.New("connection lost")
+	// ErrUndelivered means that a connection has ended, and that data whose sending
+	// had succeeded may not have reached the peer.
+	ErrUndelivered = errors.New("sent data may not have arrived")
 	// ErrProtocol means that the peer's setup was not iWARP that we can use.
 	ErrProtocol = errors.New("iWARP setup failed")
 )

@@ -131,8 +131,10 @@ func NewPair(t TB, cfg PairConfig) *Pair {
 			if c == nil {
 				continue
 			}
+			// A test that cares about delivery has called Close itself, so do not wait for it.
+			_ = c.Endpoint.Close()
 			// A busy PD holds something of the test's, which strict mode names next.
-			if err := c.Close(); err != nil && !errors.Is(err, verbs.ErrBusy) {
+			if err := c.Close(); err != nil && !errors.Is(err, verbs.ErrBusy) && !errors.Is(err, verbs.ErrUndelivered) {
 				t.Errorf("emultest: %v", err)
 			}
 		}

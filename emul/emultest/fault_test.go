@@ -271,9 +271,9 @@ func TestCallFaults(t *testing.T) {
 		assert.Equal(t, 2, must(p.Client.QP.PostSend(make([]verbs.SendWR, 2))))
 	})
 	bubble(t, "post-recv", func(t *testing.T) {
-		p := emultest.NewPair(t, emultest.PairConfig{Server: faulty("post-recv:3"), Conn: verbs.ConnConfig{Receives: 1}})
+		p := emultest.NewPair(t, emultest.PairConfig{Server: faulty("post-recv:3"), Conn: verbs.ConnConfig{Receives: 1, Raw: true}})
 		got, err := stream(t, p.Client, p.Server, 5, 8)
-		assert.Len(t, got, 1)
+		assert.Len(t, got, 2)
 		injected(t, err)
 	})
 }

@@ -60,14 +60,14 @@ func TestProfilesRefuseWhatTheirDevicesDo(t *testing.T) {
 
 			p = profiled(t, name)
 			write := []verbs.SendWR{{Op: verbs.OpWrite, Flags: verbs.Unsignaled, Remote: must(p.Server.Alloc(8, rw)).Remote()}}
-			for range verbs.DefaultQueueDepth + 1 {
+			for range p.Client.QP.Config().SendDepth + 1 {
 				_, err = p.Client.QP.PostSend(write)
 				synctest.Wait()
 			}
 			assert.ErrorIs(t, err, verbs.ErrQueueFull)
 
 			params := verbs.ConnParams{PrivateData: make([]byte, 57)}
-			_, err = verbs.Dial(guard(t), p.ClientProvider, "127.0.0.1:1", verbs.ConnConfig{Params: params})
+			_, err = verbs.Dial(guard(t), p.ClientProvider, "127.0.0.1:1", verbs.ConnConfig{Params: params, Raw: true})
 			got.connect57 = !errors.Is(err, verbs.ErrInvalid)
 			assert.Equal(t, want[name], got)
 		})

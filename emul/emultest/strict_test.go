@@ -165,7 +165,7 @@ func leaks(_ *testing.T, p *emultest.Pair, fixed bool) string {
 func misuses(t *testing.T, profile string, run func(*testing.T, *emultest.Pair)) (found []*emultest.Misuse) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg := emultest.Config{Profile: profile, Report: func(m *emultest.Misuse) { found = append(found, m) }}
-		run(t, emultest.NewPair(t, emultest.PairConfig{Client: cfg, Server: cfg, Conn: verbs.ConnConfig{Receives: 1}}))
+		run(t, emultest.NewPair(t, emultest.PairConfig{Client: cfg, Server: cfg, Conn: verbs.ConnConfig{Receives: 1, Raw: true}}))
 	})
 	return found
 }

@@ -63,6 +63,11 @@ func QP(dev *verbs.DeviceAttr, cfg *verbs.QPConfig) error {
 	if cfg.RecvCQ == nil {
 		cfg.RecvCQ = cfg.SendCQ
 	}
+	for _, cq := range []*verbs.CQ{&cfg.SendCQ, &cfg.RecvCQ} {
+		if view, ok := (*cq).(interface{ Unwrap() verbs.CQ }); ok {
+			*cq = view.Unwrap() // a Conn's SendCQ
+		}
+	}
 	lim := &dev.Limits
 	err := first(
 		size("SendDepth", &cfg.SendDepth, verbs.DefaultQueueDepth, lim.MaxQueueDepth),

@@ -23,6 +23,9 @@ func Send(dev *verbs.DeviceAttr, qp *verbs.QPConfig, wr *verbs.SendWR) (uint32, 
 	if want := needs[wr.Op]; !dev.Features.Has(want) {
 		return 0, Feature(dev, want)
 	}
+	if err := unused(wr); err != nil {
+		return 0, err
+	}
 	n, err := List(dev, wr.SGL, qp.MaxSendSGE)
 	if err != nil {
 		return 0, err
@@ -52,6 +55,19 @@ func Send(dev *verbs.DeviceAttr, qp *verbs.QPConfig, wr *verbs.SendWR) (uint32, 
 		err = bind(&wr.Bind)
 	}
 	return n, err
+}
+
+// unused refuses a field that the opcode would drop without a trace.
+func unused(wr *verbs.SendWR) error {
+	switch {
+	case wr.Imm != 0 && wr.Op != verbs.OpWriteImm:
+		return Invalid("Imm is set, but a %v cannot carry it; only OpWriteImm does", wr.Op)
+	case wr.Invalidate != 0 && wr.Op != verbs.OpSendInvalidate && wr.Op != verbs.OpLocalInvalidate:
+		return Invalid("Invalidate is set, but a %v revokes no key; only OpSendInvalidate and OpLocalInvalidate do", wr.Op)
+	case (wr.Bind.MW != nil || wr.Bind.MR != nil) && wr.Op != verbs.OpBindMW:
+		return Invalid("Bind is set, but a %v binds no window; only OpBindMW does", wr.Op)
+	}
+	return nil
 }
 
 func bind(b *verbs.Bind) error {

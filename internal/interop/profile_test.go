@@ -98,7 +98,7 @@ func (s subject) request(t *testing.T) string {
 			c.Close()
 		}
 	}()
-	_, err = verbs.Dial(testContext(t), s, ln.Addr().String(), verbs.ConnConfig{Params: verbs.ConnParams{IRD: 7, ORD: 9}})
+	_, err = verbs.Dial(testContext(t), s, ln.Addr().String(), verbs.ConnConfig{Raw: true, Params: verbs.ConnParams{IRD: 7, ORD: 9}})
 	assert.Error(t, err)
 	ln.Close()
 	<-done
@@ -152,7 +152,7 @@ func replyTo(flags byte, control uint32) func(subject, *testing.T) string {
 
 func (s subject) connect(t *testing.T, privateData []byte) (client, server *verbs.Conn) {
 	address, accepted := s.serve(t)
-	client, err := verbs.Dial(testContext(t), s, address, verbs.ConnConfig{Params: verbs.ConnParams{PrivateData: privateData}})
+	client, err := verbs.Dial(testContext(t), s, address, verbs.ConnConfig{Raw: true, Params: verbs.ConnParams{PrivateData: privateData}})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, client.Close()) })
 	return client, accepted()

@@ -42,7 +42,13 @@ func start(t *testing.T, size int) (context.Context, func() *Client) {
 	return ctx, func() *Client {
 		c, err := Dial(ctx, rdma, ln.Addr().String())
 		check(t, err)
-		t.Cleanup(func() { check(t, c.Close()) })
+		t.Cleanup(func() {
+			// A connection that the test has broken cannot confirm its last request.
+			broken := c.conn.QP.Err() != nil
+			if err := c.Close(); !broken || !errors.Is(err, verbs.ErrUndelivered) {
+				check(t, err)
+			}
+		})
 		return c
 	}
 }

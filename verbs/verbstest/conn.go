@@ -13,6 +13,24 @@ var connTests = []test{
 	{"CloseWakesRecv", connCloseWakes},
 	{"RecvCanBeRetried", connRecvRetried},
 	{"BadConfig", connBadConfig},
+	{"BurstThenClose", connBurst},
+	{"SendWaitsForRoom", connSendWaits},
+	{"ReceivesAreAlwaysFree", connReceivesFree},
+	{"BothWaysAtOnce", connBothWays},
+	{"OwnSendsAreNotCounted", connOwnSends},
+	{"AnswerWaitsForSlot", connFullSendQueue},
+	{"EndedContextSendsNothing", connEndedContext},
+	{"PeersMaxMessage", connPeersMax},
+	{"WriteWithImmediate", connImmediate},
+	{"CloseAfterPeer", connCloseAfterPeer},
+	{"CloseReportsLoss", connCloseReportsLoss},
+	{"CloseWakesSend", connCloseWakesSend},
+	{"CloseWithoutReads", connCloseWithoutReads},
+	{"PrivateData", connPrivateData},
+	{"Request", connRequest},
+	{"PeerIsNoConn", connPlainPeer},
+	{"Raw", connRaw},
+	{"ClosedRegionsAreFreed", connRegionsFreed},
 }
 
 // answered is a listener whose next request has already come.
@@ -23,13 +41,25 @@ type answered struct {
 
 func (l answered) Next(context.Context) (verbs.PassiveEndpoint, error) { return l.ep, nil }
 
-func (f *fixture) conns(cfg verbs.ConnConfig) (c, s *verbs.Conn) {
+// dialConn starts a Dial, which sets *c, and returns a listener that has its request.
+func (f *fixture) dialConn(c **verbs.Conn, cfg verbs.ConnConfig) (ln answered, outcome func() error) {
 	f.Helper()
 	ep, outcome, err := f.await(func() (err error) {
-		c, err = verbs.Dial(f.ctx, f.client.provider, f.address(), cfg)
+		*c, err = verbs.Dial(f.ctx, f.client.provider, f.address(), cfg)
 		return err
 	})
-	s = must(verbs.Accept(f.ctx, answered{f.ln, must(ep, err)(f)}, cfg))(f)
+	return answered{f.ln, must(ep, err)(f)}, outcome
+}
+
+func (f *fixture) conns(cfg verbs.ConnConfig) (c, s *verbs.Conn) {
+	f.Helper()
+	return f.connsWith(cfg, cfg)
+}
+
+func (f *fixture) connsWith(client, server verbs.ConnConfig) (c, s *verbs.Conn) {
+	f.Helper()
+	ln, outcome := f.dialConn(&c, client)
+	s = must(verbs.Accept(f.ctx, ln, server))(f)
 	f.ok(outcome())
 	return c, s
 }
@@ -92,7 +122,7 @@ func connRecvRetried(f *fixture) {
 }
 
 func connBadConfig(f *fixture) {
-	for _, cfg := range []verbs.ConnConfig{{Receives: -1}, {MaxMessage: -1}, {Receives: 1 << 20, MaxMessage: 1 << 20}} {
+	for _, cfg := range []verbs.ConnConfig{{Receives: -1}, {MaxMessage: -1}, {CloseTimeout: -1}, {Receives: 1 << 20, MaxMessage: 1 << 20}} {
 		f.is(errOf(verbs.Dial(f.ctx, f.client.provider, f.address(), cfg)), verbs.ErrInvalid, "%+v", cfg)
 	}
 }

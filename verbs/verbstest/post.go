@@ -37,12 +37,16 @@ func badSends(f *fixture) {
 	granted := c.qp.Config()
 	mr, remote := c.alloc(granted.MaxInline+1), s.alloc(8).Remote()
 	for why, bad := range map[string]verbs.SendWR{
-		"a receive's opcode": {Op: verbs.OpRecv},
-		"an unknown opcode":  {Op: 200},
-		"an unknown flag":    {Flags: 0x80},
-		"too many SGEs":      {SGL: slices.Repeat(part(mr, 0, 1), granted.MaxSendSGE+1)},
-		"too much inline":    {SGL: whole(mr), Flags: verbs.Inline},
-		"an inline Read":     {Op: verbs.OpRead, SGL: part(mr, 0, 1), Remote: remote, Flags: verbs.Inline},
+		"a receive's opcode":        {Op: verbs.OpRecv},
+		"an unknown opcode":         {Op: 200},
+		"an unknown flag":           {Flags: 0x80},
+		"too many SGEs":             {SGL: slices.Repeat(part(mr, 0, 1), granted.MaxSendSGE+1)},
+		"too much inline":           {SGL: whole(mr), Flags: verbs.Inline},
+		"Imm on a Send":             {Imm: 1},
+		"Imm on a Write":            {Op: verbs.OpWrite, Remote: remote, Imm: 1},
+		"a key to revoke on a Send": {Invalidate: remote.RKey},
+		"a bind on a Send":          {Bind: verbs.Bind{MR: mr}},
+		"an inline Read":            {Op: verbs.OpRead, SGL: part(mr, 0, 1), Remote: remote, Flags: verbs.Inline},
 	} {
 		s.recv(1, nil)
 		n, err := c.qp.PostSend([]verbs.SendWR{{ID: 1}, bad, {ID: 3}})

@@ -24,7 +24,7 @@ type connector interface {
 	data(ctx context.Context, s *connSet) error
 }
 
-var controlConfig = verbs.ConnConfig{Receives: 2, MaxMessage: control.MaxMessage}
+var controlConfig = verbs.ConnConfig{Receives: 2, MaxMessage: control.MaxMessage, Raw: true}
 
 type dialer struct {
 	p       verbs.Provider
