@@ -36,8 +36,12 @@ func (c *Conn) Close() error {
 	c.mu.Lock()
 	if !c.closing.begun {
 		c.closing.begun = true
-		if err := c.finish(); err != nil {
-			c.closing.outcome = fmt.Errorf("close: %w", c.undelivered(err))
+		err := c.finish()
+		if err != nil {
+			c.closing.outcome = fmt.Errorf("close: %w", undelivered(err))
+		}
+		if err != nil || c.closing.peerBegun {
+			c.disconnect()
 		}
 	}
 	outcome := c.closing.outcome
@@ -45,11 +49,15 @@ func (c *Conn) Close() error {
 	return errors.Join(outcome, c.release())
 }
 
-// undelivered gives up on delivery.
-func (c *Conn) undelivered(cause error) error {
+// disconnect does not wait, and keeps Provider.Close from reporting the same loss
+// again, or that of a final message which the peer no longer wanted.
+func (c *Conn) disconnect() {
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	_ = c.Endpoint.Shutdown(ended) // so that Provider.Close does not report the same loss
+	_ = c.Endpoint.Shutdown(ended)
+}
+
+func undelivered(cause error) error {
 	if errors.Is(cause, ErrUndelivered) {
 		return cause
 	}
