@@ -28,6 +28,7 @@ var layers = map[string][]string{
 	"rdmap/dissect":   {"rdmap", "ddp", "mpa"},
 	"verbs":           {},
 	"verbs/ibv":       {"verbs"},
+	"verbs/stream":    {"verbs"},
 	"verbs/verbstest": {"verbs"},
 	"emul":            {"verbs", "rdmap", "ddp", "mpa"},
 	"emul/capture":    {"emul", "verbs", "rdmap", "ddp", "mpa"},
