@@ -28,9 +28,12 @@ var (
 	p99       = metric{"p99", "µs", 1, false}
 	rate      = metric{"rate", "M/s", 1e6, true}
 	bandwidth = metric{"bandwidth", "MiB/s", 1 << 20, true}
+	allocs    = metric{"allocations", "a call", 1, false}
+	memory    = metric{"resident memory", "KiB", 1 << 10, false}
 )
 
-// A sample is what one run gave: microseconds, and messages or bytes a second.
+// A sample is what one run gave: microseconds, messages or bytes a second,
+// allocations, and bytes.
 type sample map[metric]float64
 
 // A contender is a tool with its settings.

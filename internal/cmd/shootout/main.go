@@ -9,7 +9,8 @@
 // Every contender runs once in each round, so that a change in the machine's mood
 // reaches all alike, and only medians over the rounds are compared. It needs Linux,
 // and Debian's ucx-utils, libfabric-bin, sockperf, iperf3 and perftest. The row
-// "exec" also needs what "iwarp exec --build" does.
+// "exec" also needs what "iwarp exec --build" does. The rows "stream-*" need
+// nothing: their two ends are this program.
 //
 // It prints Markdown. The exit status is 1 if a target was missed or a contender
 // failed, and 2 for a bad command line.
@@ -48,6 +49,13 @@ type options struct {
 }
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == connCommand {
+		if err := runConn(os.Stdout, os.Args[2:]); err != nil {
+			fmt.Fprintln(os.Stderr, "shootout:", err)
+			os.Exit(1)
+		}
+		return
+	}
 	var o options
 	flag.StringVar(&o.mode, "mode", "host", "where to measure: host, netns, lab or device")
 	flag.IntVar(&o.rounds, "rounds", 9, "how many times each contender runs")

@@ -46,13 +46,15 @@ func (r row) judge() (rival *contender, ratio float64, verdict string) {
 	if r.ours.err != nil || slices.ContainsFunc(r.against, func(c *contender) bool { return c.err != nil }) {
 		return nil, 0, "FAILED"
 	}
-	rival = r.against[0]
-	for _, c := range r.against[1:] {
-		if c.figure(r.metric) > rival.figure(r.metric) == r.metric.higherWins {
+	for _, c := range r.against {
+		if rival == nil || c.figure(r.metric) > rival.figure(r.metric) == r.metric.higherWins {
 			rival = c
 		}
 	}
-	switch ratio = r.ours.figure(r.metric) / rival.figure(r.metric); {
+	if ratio = r.ours.figure(r.metric); rival != nil {
+		ratio /= rival.figure(r.metric)
+	}
+	switch {
 	case r.target == 0:
 		return rival, ratio, ""
 	case r.metric.higherWins && ratio >= r.target, !r.metric.higherWins && ratio <= r.target:
@@ -72,6 +74,11 @@ func printResults(w io.Writer, rows []row) error {
 		target, figures := "", "| | |"
 		if r.target > 0 {
 			target = fmt.Sprintf("%s %g", map[bool]string{true: "at least", false: "at most"}[r.metric.higherWins], r.target)
+		}
+		if r.against == nil {
+			if target += " " + r.metric.unit; verdict != "FAILED" {
+				figures = r.metric.text(r.ours.figure(r.metric)) + " | | |"
+			}
 		}
 		if rival != nil {
 			figures = fmt.Sprintf("%s | `%s` | %s | %.2f",

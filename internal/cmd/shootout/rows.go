@@ -9,7 +9,8 @@ type row struct {
 	ours       *contender
 	against    []*contender
 	// target is the ratio to stay under, or for a rate to reach. Zero means that
-	// the row is only for the record.
+	// the row is only for the record. With nothing against it, the target is for
+	// our figure itself.
 	target float64
 }
 
@@ -25,6 +26,8 @@ func hostRows() []row {
 		ucx64K   = best(ucx("tag_bw", 64<<10, 30e3))
 		ucx1M    = best(ucx("tag_bw", 1<<20, 4e3))
 		write64K = ours("write_bw -s 64K")
+		trip     = connContender("stream", workTrip)
+		bulk     = connContender("stream", workBulk)
 		pingpong = oursFor("pingpong -P -s 64", func(a *arena) string { return fmt.Sprintf("-T %g", a.time.Seconds()) })
 	)
 	return []row{
@@ -49,6 +52,12 @@ func hostRows() []row {
 		{"1m-nocrc", "1 MiB Write, no CRC", bandwidth, ours("write_bw -s 1M --no-crc"), ucx1M, 0.95},
 		{"portable-lat", "64 B Send, portable transport", median, ours("send_lat -s 64 --portable"), best(send), 0},
 		{"portable-bw", "64 KiB Write, portable transport", bandwidth, ours("write_bw -s 64K --portable --crc on"), best(write64K), 0},
+		{"stream-lat", "64 B over a net.Conn", median, trip, best(connContender("tcp", workTrip)), 1},
+		{"stream-bw", "64 KiB Writes to a net.Conn", bandwidth, bulk, best(connContender("tcp", workBulk)), 0.7},
+		// The runtime and the emulator's driver allocate a few times in a run.
+		{"stream-lat-allocs", "64 B over a net.Conn", allocs, trip, nil, 0.005},
+		{"stream-bw-allocs", "64 KiB Writes to a net.Conn", allocs, bulk, nil, 0.005},
+		{"stream-idle", "each of 1,000 idle net.Conns", memory, connContender("stream", workIdle), nil, 256},
 	}
 }
 

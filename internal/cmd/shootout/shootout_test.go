@@ -93,6 +93,15 @@ func TestVerdicts(t *testing.T) {
 	assert.NoError(t, printResults(io.Discard, rows[:1]))
 }
 
+func TestRowWithNoRival(t *testing.T) {
+	us := scripted("us", new([]string), 6)
+	rows := []row{{"a", "w", median, us, nil, 6}, {"b", "w", median, us, nil, 5}}
+	require.NoError(t, compete(t.Context(), nil, contenders(rows), 1, io.Discard))
+	var out strings.Builder
+	require.EqualError(t, printResults(&out, rows), "1 targets met, 1 missed; 0 rows failed to run")
+	assert.Contains(t, out.String(), "| a | w: median | 6.00 µs | | | | at most 6 µs | met |\n")
+}
+
 func TestRowFilter(t *testing.T) {
 	o := options{mode: "host", rounds: 1, time: time.Second, rows: "^1m"}
 	rows, err := o.choose()
