@@ -13,7 +13,7 @@ import (
 //go:embed go.mod go.sum *[^t].go
 //go:embed [demrv]*/*[^t].go [demrv]*/*[^s]t.go [demrv]*/*[^e]st.go
 //go:embed emul/*/*[^t].go emul/*/*[^s]t.go emul/*/*[^_]test.go
-//go:embed [emv]*/internal/*/*[^t].go verbs/internal/*/*[^s]t.go mpa/internal/*/*.s
+//go:embed [emv]*/internal/*/*[^t].go [ev]*/internal/*/*[^s]t.go emul/internal/*/*[^e]st.go mpa/internal/*/*.s
 //go:embed internal/*/*[^t].go internal/*/*[^s]t.go cmd/internal/backend/*[^t].go
 //go:embed cmd/libiwarp/*[^t].go cmd/libiwarp/*[^s]t.go cmd/libiwarp/*[^e]st.go cmd/libiwarp/*.[ch] cmd/libiwarp/front/*.[ch]
 var source embed.FS

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/verbs"
@@ -13,7 +14,7 @@ import (
 // A passive endpoint is a peer's Request. Its transport belongs to whoever claims it.
 type passive struct {
 	endpoint
-	t       *transport
+	t       *link.Transport
 	request mpa.Frame
 }
 
@@ -33,15 +34,18 @@ func (e *passive) Accept(params verbs.ConnParams) error {
 	if err != nil {
 		return fmt.Errorf("accept %v: %w", e.remote, err)
 	}
-	if err = e.t.reserve(&e.p.cfg); err == nil {
+	if err = e.t.Reserve(); outOfDescriptors(err) {
+		rejection := e.rejection([]byte(shortageReason))
+		_ = e.answer(&rejection) // a peer that has gone needs no answer
+	} else if err == nil {
 		if err = e.answer(&reply); err != nil {
-			err = fmt.Errorf("%w: %w", verbs.ErrConnectionLost, err)
+			err = link.Lost(err)
 		}
 	}
 	if err == nil {
 		err = e.establish(q, e.t, terms)
 	} else {
-		e.t.close(false)
+		e.t.Drop(false)
 	}
 	if err != nil {
 		err = fmt.Errorf("accept %v: %w", e.remote, err)
@@ -52,8 +56,8 @@ func (e *passive) Accept(params verbs.ConnParams) error {
 
 // answer writes the Reply, which a new connection always has room for.
 func (e *passive) answer(reply *mpa.Frame) error {
-	_ = e.t.conn.SetDeadline(time.Now().Add(e.p.cfg.HandshakeTimeout)) // the write will find any fault
-	return e.t.writeFrame(reply)
+	_ = e.t.Conn.SetDeadline(time.Now().Add(e.p.cfg.HandshakeTimeout)) // the write will find any fault
+	return e.t.WriteFrame(reply)
 }
 
 // rejection has the enhanced word of an acceptance, without which Intel's
@@ -78,7 +82,7 @@ func (e *passive) refuse(privateData []byte) bool {
 	if !claimed {
 		reply := e.rejection(privateData)
 		_ = e.answer(&reply) // a peer that has gone needs no answer
-		e.t.close(false)
+		e.t.Drop(false)
 	}
 	return !claimed
 }

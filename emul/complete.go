@@ -2,9 +2,54 @@ package emul
 
 import (
 	"fmt"
+	"log/slog"
 
 	"github.com/goiwarp/iwarp/verbs"
 )
+
+// owner is a QP as its transport sees it: a workq.Owner.
+type owner qp
+
+func (o *owner) CompleteSend() {
+	if q := (*qp)(o); q.retireSend(verbs.StatusOK) != verbs.StatusOK {
+		q.transport.Fail(q.Err())
+	}
+}
+
+func (o *owner) CompleteReceive(wc verbs.Completion, solicited bool) {
+	if q := (*qp)(o); q.retireReceive(&cqe{Completion: wc}, solicited) != verbs.StatusOK {
+		q.transport.Fail(q.Err())
+	}
+}
+
+func (o *owner) Ended(cause error, event verbs.EventType)      { (*qp)(o).end(cause, event) }
+func (o *owner) NoReceive()                                    { (*qp)(o).hazard(HazardNoReceive) }
+func (o *owner) SendsFirst()                                   { (*qp)(o).hazard(HazardSendFirst) }
+func (o *owner) Log(level slog.Level, msg string, args ...any) { (*qp)(o).log(level, msg, args...) }
+
+func (o *owner) Placing(b []byte) {
+	for i := range o.p.cfg.Hooks {
+		if placing := o.p.cfg.Hooks[i].Placing; placing != nil {
+			placing(b)
+		}
+	}
+}
+
+func (q *qp) observed() {
+	for i := range q.p.cfg.Hooks {
+		if observed := q.p.cfg.Hooks[i].Observed; observed != nil {
+			observed(q)
+		}
+	}
+}
+
+func (q *qp) hazard(h Hazard) {
+	for i := range q.p.cfg.Hooks {
+		if hazard := q.p.cfg.Hooks[i].Hazard; hazard != nil {
+			hazard(q, h)
+		}
+	}
+}
 
 // retire counts a finished request, lets the hooks see it, and completes it
 // unless it is to succeed in silence. It returns the status that the hooks left.
@@ -18,105 +63,72 @@ func (q *qp) retire(c *cq, e *cqe, signaled, solicited bool) verbs.Status {
 		}
 	}
 	if e.Status == verbs.StatusOK {
-		q.counters.Succeeded++
+		q.succeeded++
 	} else {
-		e.Completion = verbs.Completion{ID: e.ID, QP: q, Status: e.Status}
-		if e.Status == verbs.StatusFlushed {
-			q.counters.Flushed++
-		} else {
-			q.counters.Failed++
-		}
-		// The cause must be there for whoever polls the failure.
-		if !q.ended {
-			cause := fmt.Errorf("work request %d was made to fail: %v", e.ID, e.Status)
-			q.cause.CompareAndSwap(nil, &cause)
-		}
+		q.noteFailure(e)
 	}
-	e.slots = 1
 	// Destroying a QP gives no completions.
-	silent := e.Status == verbs.StatusOK && !signaled || q.ended && q.closed.Load()
-	switch {
-	case silent && e.recv:
-		e.freed.Add(1)
-		e.slots = 0
-	case !silent && !e.recv:
-		e.slots = uint32(q.sq.retired - q.sq.credited)
-		q.sq.credited = q.sq.retired
+	if e.Status == verbs.StatusOK && !signaled || q.ended && q.closed.Load() {
+		if e.recv {
+			e.freed.Add(1)
+		}
+		return e.Status
 	}
-	if !silent {
-		c.push(e, solicited)
+	if e.slots = 1; !e.recv {
+		e.slots = q.queues.Send.Credit()
 	}
+	c.push(e, solicited)
 	return e.Status
+}
+
+func (q *qp) noteFailure(e *cqe) {
+	e.Completion = verbs.Completion{ID: e.ID, QP: q, Status: e.Status}
+	if e.Status == verbs.StatusFlushed {
+		q.flushed++
+	} else {
+		q.failed++
+	}
+	// The cause must be there for whoever polls the failure.
+	if !q.ended {
+		cause := fmt.Errorf("work request %d was made to fail: %v", e.ID, e.Status)
+		q.cause.CompareAndSwap(nil, &cause)
+	}
 }
 
 // retireSend finishes the oldest send request.
 func (q *qp) retireSend(status verbs.Status) verbs.Status {
-	s := &q.sq
-	r := s.slot(s.retired)
-	e := cqe{Completion: verbs.Completion{ID: r.ID, Op: r.Op, Status: status}, freed: &s.freed, seq: s.retired}
-	if r.needsResponse() {
-		e.Length = r.length
+	s := &q.queues.Send
+	r := s.At(s.Retired)
+	e := cqe{Completion: verbs.Completion{ID: r.ID, Op: r.Op, Status: status}, freed: &s.Freed, seq: s.Retired}
+	if r.Kind.HasResponse() {
+		e.Length = r.Length
 	}
-	s.retired++
-	switch status = q.retire(q.sendCQ, &e, r.Flags&verbs.Unsignaled == 0, false); {
-	case status != verbs.StatusOK:
-	case r.needsResponse():
-		q.tx.completed = 0
-	case r.Op <= verbs.OpWriteImm:
-		q.tx.completed = r.end
-	}
-	return status
-}
-
-// retireSends finishes, in order, the requests that have nothing left to wait
-// for (RFC 5040 §5.5).
-func (q *qp) retireSends() {
-	for s := &q.sq; s.retired < s.framed; {
-		if r := s.slot(s.retired); r.end > q.tx.sent || r.awaiting {
-			return
-		}
-		if q.retireSend(verbs.StatusOK) != verbs.StatusOK {
-			q.failLocally(q.Err())
-			return
-		}
-	}
+	s.Retired++
+	return q.retire(q.sendCQ, &e, r.Flags&verbs.Unsignaled == 0, false)
 }
 
 // retireReceive finishes the current receive.
-func (q *qp) retireReceive(wc *verbs.Completion, solicited bool) {
-	r := &q.rx
-	e := cqe{Completion: *wc, freed: &q.rq.freed, recv: true, seq: r.recv.seq}
-	if e.ID = r.recv.id; q.srq != nil {
-		e.freed = &q.srq.queue.freed
+func (q *qp) retireReceive(e *cqe, solicited bool) verbs.Status {
+	w := &q.queues
+	e.ID, e.seq, e.recv, e.freed = w.Current.ID, w.Current.Seq, true, &w.Recv.Freed
+	if w.Shared != nil {
+		e.freed = &w.Shared.Freed
 	}
-	r.hasRecv = false
-	if q.retire(q.recvCQ, &e, true, solicited) != verbs.StatusOK {
-		q.failLocally(q.Err())
-	}
+	w.HasCurrent = false
+	return q.retire(q.recvCQ, e, true, solicited)
 }
 
 func (q *qp) flushSends() {
-	s := &q.sq
-	for s.retired < s.posted {
-		q.retireSend(s.slot(s.retired).status)
+	s := &q.queues.Send
+	for s.Retired < s.Posted {
+		q.retireSend(s.At(s.Retired).Status)
 	}
-	s.framed = s.posted
+	s.Started = s.Posted
 }
 
+// flushReceives leaves alone those of an SRQ that no message has taken.
 func (q *qp) flushReceives() {
-	r := &q.rx
-	for r.hasRecv || q.rq.take(&r.recv) {
-		status := max(r.recvStatus, verbs.StatusFlushed)
-		r.recvStatus = verbs.StatusOK
-		q.retireReceive(&verbs.Completion{Status: status}, false)
-	}
-}
-
-// awaited returns the oldest request that has no response yet. There is one.
-func (q *qp) awaited() *request {
-	for seq := q.sq.retired; ; seq++ {
-		if r := q.sq.slot(seq); r.awaiting {
-			return r
-		}
+	for w := &q.queues; w.HasCurrent || w.Recv.Take(&w.Current); {
+		q.retireReceive(&cqe{Completion: verbs.Completion{Status: w.Current.Status}}, false)
 	}
 }

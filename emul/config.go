@@ -34,17 +34,16 @@ type Config struct {
 	// RFC 5044 §7.1.2 requires. By default it waits only 100 ms, because stock siw
 	// clients send no RTR.
 	HoldFirstSend bool
-	// Unaligned lets TCP cut FPDUs, which makes large messages cheaper on a small
-	// MTU. With CRC on, siw cannot take this.
+	// Unaligned makes FPDUs as long as they can be, whatever the MSS, and lets TCP
+	// cut them anywhere. With CRC on, siw cannot take this.
 	Unaligned bool
 	// MSS, if not zero, caps the segment size that FPDUs are fitted to.
 	MSS int
 
-	// Portable uses net.Conn where raw sockets would be used, as every system but
-	// Linux does.
+	// Portable uses only the socket calls that every system has, as all but Linux do.
 	Portable bool
-	// Network, if set, carries the connections in place of TCP, and implies
-	// Portable.
+	// Network, if set, carries the connections in place of TCP. Each then has a
+	// goroutine that reads and one that writes, which is slower.
 	Network Network
 	// SocketBuffer, if not zero, is the size of TCP's send and receive buffers.
 	SocketBuffer int

@@ -12,9 +12,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/goiwarp/iwarp/emul/internal/iwarpconn"
+	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/mpa"
-	"github.com/goiwarp/iwarp/rdmap"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -129,60 +130,58 @@ func (e *active) connect(ctx context.Context, q *qp, offer mpa.Offer, privateDat
 		return verbs.Peer{}, err
 	}
 	if reply.Reject {
-		t.close(false)
+		t.Drop(false)
 		return verbs.Peer{}, &verbs.RejectError{Peer: peerOf(&reply)}
 	}
 	terms, err := offer.Conclude(&reply)
 	if _, ok := errors.AsType[mpa.Error](err); ok {
-		e.terminate(q, t, setupTerminate(terms, err))
-		return verbs.Peer{}, fmt.Errorf("%w: %w", verbs.ErrProtocol, terminateError(rdmap.CauseOf(err), err.Error(), false))
+		return verbs.Peer{}, fmt.Errorf("%w: %w", verbs.ErrProtocol, refuseReply(q, t, terms, err))
 	}
 	if err == nil && reply.Markers && cfg.Profile.RefuseMarkers {
 		err = errors.New("the peer asks for markers, which this device does not send")
 	}
 	if err != nil {
 		err = fmt.Errorf("%w: %w", verbs.ErrProtocol, err)
-	} else if err = t.reserve(cfg); err != nil && reply.Enhanced {
-		e.terminate(q, t, setupTerminate(terms, mpa.ErrCatastrophic)) // RFC 6581 §9.3
+	} else if err = t.Reserve(); err != nil && reply.Enhanced {
+		_ = refuseReply(q, t, terms, mpa.ErrCatastrophic) // RFC 6581 §9.3
 		return verbs.Peer{}, err
 	}
 	if err != nil {
-		t.close(false)
+		t.Drop(false)
 		return verbs.Peer{}, err
 	}
 	return peerOf(&reply), e.establish(q, t, terms)
 }
 
-// terminate closes a transport with a last FPDU, without waiting for the peer.
-func (e *active) terminate(q *qp, t *transport, fpdu []byte) {
-	q.lock() // while the QP stands, the provider is not yet waiting for its workers
-	defer q.unlock()
+// refuseReply closes a transport with a Terminate, which it returns.
+func refuseReply(q *qp, t *link.Transport, terms mpa.Terms, reason error) error {
+	q.mu.Lock() // while the QP stands, the provider is not yet waiting for its workers
+	defer q.mu.Unlock()
 	if q.ended {
-		t.close(false)
-		return
+		t.Drop(false)
+		return reason
 	}
-	_ = t.conn.SetDeadline(time.Time{}) // the write will find any fault
-	e.p.linger(t.closeOn(&closer{tail: fpdu, delivery: new(delivery)}))
+	return iwarpconn.RefuseReply(t, terms, reason)
 }
 
 // ask opens a connection, sends a Request and reads the Reply.
-func (e *active) ask(ctx context.Context, offer *mpa.Offer, privateData []byte) (*transport, mpa.Frame, error) {
+func (e *active) ask(ctx context.Context, offer *mpa.Offer, privateData []byte) (*link.Transport, mpa.Frame, error) {
 	limit := e.p.cfg.HandshakeTimeout
 	conn, err := e.dial(ctx)
 	if err != nil {
 		return nil, mpa.Frame{}, err
 	}
-	t, err := e.p.newTransport(conn, e.cfg.TOS, true)
+	t, err := e.p.links.NewTransport(conn, e.cfg.TOS, true)
 	if err != nil {
 		return nil, mpa.Frame{}, err
 	}
 	_ = conn.SetDeadline(time.Now().Add(limit)) // the write will find any fault
-	stop := context.AfterFunc(ctx, func() { interrupt(conn) })
+	stop := context.AfterFunc(ctx, func() { link.Interrupt(conn) })
 	request := offer.Request(privateData)
 	var reply mpa.Frame
 	var got bool
-	if err = t.writeFrame(&request); err == nil {
-		reply, got, err = t.readFrame()
+	if err = t.WriteFrame(&request); err == nil {
+		reply, got, err = t.ReadFrame()
 	}
 	switch {
 	case !stop():
@@ -199,7 +198,7 @@ func (e *active) ask(ctx context.Context, offer *mpa.Offer, privateData []byte) 
 	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) || errors.Is(err, io.ErrClosedPipe):
 		err = errHungUp
 	}
-	t.close(false)
+	t.Drop(false)
 	return nil, mpa.Frame{}, err
 }
 

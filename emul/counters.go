@@ -2,7 +2,6 @@ package emul
 
 import (
 	"github.com/goiwarp/iwarp/internal/check"
-	"github.com/goiwarp/iwarp/rdmap"
 )
 
 // Counters tell what a QP has done, or all the QPs that a device has had.
@@ -32,9 +31,9 @@ type Traffic struct {
 func CountersOf(object any) (Counters, error) {
 	switch o := object.(type) {
 	case *qp:
-		o.lock()
-		defer o.unlock()
-		return o.counters, nil
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		return *o.counters(), nil
 	case *device:
 		o.mu.Lock()
 		sum, live := o.past, make([]*qp, 0, len(o.qps))
@@ -43,13 +42,18 @@ func CountersOf(object any) (Counters, error) {
 		}
 		o.mu.Unlock()
 		for _, q := range live {
-			q.lock()
-			sum.add(&q.counters)
-			q.unlock()
+			q.mu.Lock()
+			sum.add(q.counters())
+			q.mu.Unlock()
 		}
 		return sum, nil
 	}
 	return Counters{}, check.Invalid("a %T has no counters: it is not a QP or device of the emulator", object)
+}
+
+// counters needs the QP's lock.
+func (q *qp) counters() *Counters {
+	return &Counters{Traffic(q.queues.Sent), Traffic(q.queues.Received), q.succeeded, q.failed, q.flushed}
 }
 
 func (c *Counters) add(o *Counters) {
@@ -72,33 +76,4 @@ func (t *Traffic) add(o *Traffic) {
 	t.FPDUs += o.FPDUs
 	t.DataBytes += o.DataBytes
 	t.WireBytes += o.WireBytes
-}
-
-// count notes one segment with n bytes of payload.
-func (t *Traffic) count(op rdmap.Opcode, n int, last bool) {
-	t.FPDUs++
-	if op.IsSend() || op == rdmap.OpWrite || op == rdmap.OpReadResponse {
-		t.DataBytes += uint64(n)
-	}
-	if !last {
-		return
-	}
-	switch op {
-	case rdmap.OpWrite:
-		t.Writes++
-	case rdmap.OpReadRequest:
-		t.ReadRequests++
-	case rdmap.OpReadResponse:
-		t.ReadResponses++
-	case rdmap.OpImmediate, rdmap.OpImmediateSE:
-		t.Immediates++
-	case rdmap.OpAtomicRequest:
-		t.AtomicRequests++
-	case rdmap.OpAtomicResponse:
-		t.AtomicResponses++
-	case rdmap.OpTerminate:
-		t.Terminates++
-	default:
-		t.Sends++
-	}
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/goiwarp/iwarp/emul/internal/progress"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/internal/ring"
 	"github.com/goiwarp/iwarp/verbs"
@@ -18,11 +19,7 @@ type cq struct {
 	member
 	depth   int
 	channel *channel
-	poller  poller
-
-	ready    atomic.Bool   // there is an entry or an error to take
-	sleepers atomic.Int32  // parked Waits, and one more while armed
-	wake     chan struct{} // has a token when a parked Wait should look
+	group   progress.Group // ready when there is an entry or an error to take
 
 	mu      sync.Mutex
 	entries ring.Queue[cqe]
@@ -43,7 +40,8 @@ type cqe struct {
 func (e *cqe) retired() Retired { return Retired{QP: e.QP, Recv: e.recv, Seq: e.seq, Status: e.Status} }
 
 func (d *device) CreateCQ(cfg verbs.CQConfig) (verbs.CQ, error) {
-	c := &cq{member: member{dev: d}, wake: make(chan struct{}, 1)}
+	c := &cq{member: member{dev: d}}
+	c.group.Init(d.p.links.Engine)
 	var parents []*object
 	err := check.CQ(&d.attr, &cfg)
 	if err == nil && cfg.Channel != nil {
@@ -71,16 +69,16 @@ func (c *cq) push(e *cqe, solicited bool) {
 		e.freed.Add(uint64(e.slots))
 		if c.err == nil {
 			err := c.overrun(fmt.Errorf("%w: more than its depth of %d completions went unpolled", verbs.ErrOverrun, c.depth))
-			c.p.workers.Go(func() { c.failQPs(err) })
+			c.p.links.Go(func() { c.failQPs(err) })
 		}
 		c.mu.Unlock()
 		return
 	}
 	*c.entries.Push() = *e
 	if c.entries.Len() == 1 {
-		c.ready.Store(true)
+		c.group.SetReady(true)
 	}
-	if c.sleepers.Load() > 0 {
+	if c.group.Asleep() {
 		c.notify(solicited || e.Status != verbs.StatusOK)
 	}
 	c.mu.Unlock()
@@ -89,10 +87,10 @@ func (c *cq) push(e *cqe, solicited bool) {
 func (c *cq) notify(urgent bool) {
 	switch {
 	case c.channel == nil:
-		c.wakeWaiter()
+		c.group.Wake()
 	case c.armed && (urgent || c.armedTo == verbs.NotifyAll):
 		c.armed = false
-		c.sleepers.Add(-1)
+		c.group.Disarm()
 		c.channel.fire(c)
 	}
 }
@@ -104,13 +102,8 @@ func (c *cq) wreck(err error) {
 		e := c.entries.At(0)
 		e.freed.Add(uint64(e.slots))
 	}
-	c.ready.Store(true)
-	c.wakeWaiter()
-}
-
-func (c *cq) wakeWaiter() {
-	signal(c.wake)
-	c.p.driver.rouse(c)
+	c.group.SetReady(true)
+	c.group.Wake()
 }
 
 // overrun is wreck with an event. It returns err, or nil if the CQ had failed before.
@@ -146,7 +139,7 @@ func (c *cq) release(bool) {
 
 // take moves what is there to wcs.
 func (c *cq) take(wcs []verbs.Completion) (int, error) {
-	if !c.ready.Load() {
+	if !c.group.Ready() {
 		return 0, nil
 	}
 	c.mu.Lock()
@@ -166,9 +159,9 @@ func (c *cq) take(wcs []verbs.Completion) (int, error) {
 		c.entries.Pop()
 	}
 	if c.err == nil && c.entries.Len() == 0 {
-		c.ready.Store(false)
-	} else if c.channel == nil && c.sleepers.Load() > 0 {
-		c.wakeWaiter() // the next one
+		c.group.SetReady(false)
+	} else if c.channel == nil && c.group.Asleep() {
+		c.group.Wake() // the next one
 	}
 	if c.err != nil {
 		return 0, fmt.Errorf("poll: %w", c.err)
@@ -177,13 +170,7 @@ func (c *cq) take(wcs []verbs.Completion) (int, error) {
 }
 
 func (c *cq) Poll(wcs []verbs.Completion) (int, error) {
-	c.poller.polls.Add(1)
-	if !c.ready.Load() {
-		seen := c.p.naps.generation()
-		if c.drive(); !c.ready.Load() {
-			c.idle(seen)
-		}
-	}
+	c.group.Poll()
 	return c.take(wcs)
 }
 
@@ -194,44 +181,14 @@ func (c *cq) Wait(ctx context.Context, wcs []verbs.Completion) (int, error) {
 	case c.channel != nil:
 		return 0, fmt.Errorf("wait: %w", check.Invalid("the CQ has a Channel; use Arm and Channel.Next"))
 	}
-	c.poller.polls.Add(1)
 	for {
+		if err := c.group.Wait(ctx); err != nil {
+			return 0, err
+		}
 		if n, err := c.take(wcs); n > 0 || err != nil {
 			return n, err
 		}
-		if c.spin(ctx); c.ready.Load() || c.doze(ctx) || c.ready.Load() {
-			continue
-		}
-		if err := c.park(ctx); err != nil {
-			return 0, err
-		}
 	}
-}
-
-func (c *cq) park(ctx context.Context) error {
-	c.sleepers.Add(1)
-	defer c.sleepers.Add(-1)
-	c.handBack()
-	if c.readyForSleeper() {
-		return nil
-	}
-	if d := c.p.driver; d != nil && c.p.cfg.Spin == verbs.None {
-		start := d.now()
-		defer func() { c.poller.brisk.Store(d.now()-start < briskWait) }()
-	}
-	select {
-	case <-c.wake:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-// readyForSleeper looks under the lock, so that a push either shows or sees the sleeper.
-func (c *cq) readyForSleeper() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.ready.Load()
 }
 
 func (c *cq) Arm(when verbs.Notify) error {
@@ -245,13 +202,13 @@ func (c *cq) Arm(when verbs.Notify) error {
 	err := c.err
 	if err == nil && !c.armed {
 		c.armed, c.armedTo = true, when
-		c.sleepers.Add(1)
+		c.group.Arm()
 	}
 	c.armedTo = min(c.armedTo, when) // arming again never narrows
 	c.mu.Unlock()
 	if err != nil {
 		return fmt.Errorf("arm: %w", err)
 	}
-	c.handBack()
+	c.group.HandBack()
 	return nil
 }

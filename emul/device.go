@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/goiwarp/iwarp/emul/internal/memory"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -16,7 +17,7 @@ type device struct {
 	p      *Provider
 	attr   verbs.DeviceAttr
 	prefix netip.Prefix
-	keys   keyTable
+	keys   memory.Table
 	events mailbox[verbs.Event]
 
 	mu      sync.Mutex
@@ -34,6 +35,7 @@ func newDevice(p *Provider, cfg DeviceConfig) *device {
 			Name: cfg.Name, Port: 1, Transport: profile.Transport, Features: profile.Features, Limits: profile.Limits,
 		},
 	}
+	d.keys.InvalidateRegions = profile.Features.Has(verbs.FeatureInvalidateMR)
 	d.events.init()
 	return d
 }

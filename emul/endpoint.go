@@ -3,10 +3,13 @@ package emul
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
 
+	"github.com/goiwarp/iwarp/emul/internal/iwarpconn"
+	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/verbs"
@@ -24,6 +27,8 @@ type endpoint struct {
 	qp      *qp
 	claimed bool // by Connect, Accept or Reject
 	info    verbs.ConnInfo
+
+	conn *iwarpconn.Conn // under the QP's lock; nil until connected
 }
 
 func (e *endpoint) init(d *device, local, remote netip.AddrPort) {
@@ -120,8 +125,8 @@ func (e *endpoint) vacant() error {
 }
 
 func (e *endpoint) attach(q *qp) error {
-	q.lock()
-	defer q.unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch err := e.vacant(); {
@@ -154,16 +159,29 @@ func (e *endpoint) claim(settle func() error) (*qp, error) {
 }
 
 // establish hands a transport whose setup is over to the QP.
-func (e *endpoint) establish(q *qp, t *transport, terms mpa.Terms) error {
-	t.handOver()
+func (e *endpoint) establish(q *qp, t *link.Transport, terms mpa.Terms) error {
 	e.mu.Lock()
-	e.local = t.local
+	e.local = t.Local
 	e.info = verbs.ConnInfo{IRD: int(terms.IRD), ORD: int(terms.ORD), MPA: verbs.MPAInfo{
 		Revision: int(terms.Revision), CRC: terms.CRC, SendMarkers: terms.SendMarkers, RecvMarkers: terms.RecvMarkers,
 		RTR: terms.RTR.String(),
 	}}
 	e.mu.Unlock()
-	return q.start(t, terms)
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.ended {
+		t.Drop(false)
+		return q.Err()
+	}
+	setup := iwarpconn.Setup{Transport: t, Terms: terms, Trace: e.p.cfg.Logger.Enabled(context.Background(), slog.LevelDebug)}
+	for _, c := range q.cqs() {
+		setup.Groups = append(setup.Groups, &c.group)
+	}
+	e.conn = e.p.iwarp.NewConn(&q.queues, &q.mu)
+	q.transport = e.conn
+	e.conn.Start(setup)
+	return nil
 }
 
 // finish ends the endpoint and its QP, unless they have ended.
@@ -185,25 +203,19 @@ func (e *endpoint) Disconnect() error {
 }
 
 func (e *endpoint) Shutdown(ctx context.Context) error {
-	q := e.itsQP()
-	if q == nil {
+	var conn *iwarpconn.Conn
+	if q := e.itsQP(); q != nil {
+		q.mu.Lock()
+		conn = e.conn
+		q.mu.Unlock()
+	}
+	if conn == nil {
 		return e.Disconnect()
 	}
-	d := &q.delivery
-	d.reported.Store(true)
+	conn.Delivery.Reported.Store(true)
 	e.finish(verbs.ErrDisconnected)
-	q.lock()
-	wait := d.done != nil && q.tx.completed > 0
-	q.unlock()
-	if wait {
-		select {
-		case <-d.done:
-		case <-ctx.Done():
-			return fmt.Errorf("shut down: %w: %w", verbs.ErrUndelivered, context.Cause(ctx))
-		}
-	}
-	if d.err != nil {
-		return fmt.Errorf("shut down: %w", d.err)
+	if err := conn.Delivery.Wait(ctx); err != nil {
+		return fmt.Errorf("shut down: %w", err)
 	}
 	return nil
 }

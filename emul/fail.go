@@ -49,8 +49,6 @@ func (d *device) fail(cause error) {
 	}
 	// A second caller too returns only when the QPs have ended.
 	for _, q := range d.liveQPs() {
-		q.lock()
-		q.end(ending{cause: cause, how: closeReset})
-		q.unlock()
+		q.endBy(transport.Reset, cause, 0)
 	}
 }

@@ -52,17 +52,19 @@ func scaledDown() bool {
 
 // onTCP runs a test over loopback TCP, on each transport that the system has.
 func onTCP(t *testing.T, test func(t *testing.T, cfg emul.Config)) {
-	if runtime.GOOS == "linux" {
-		t.Run("raw", func(t *testing.T) { test(t, emul.Config{CRC: emul.CRCOn}) })
-	}
-	t.Run("portable", func(t *testing.T) { test(t, emul.Config{CRC: emul.CRCOn, Portable: true}) })
+	onSockets(t, test)
+	t.Run("goroutines", func(t *testing.T) { test(t, emul.Config{CRC: emul.CRCOn, Network: plainTCP{emul.TCP(emul.Config{})}}) })
 }
+
+// A plainTCP is emul.TCP. newRig makes it anew, as tests change its settings.
+type plainTCP struct{ emul.Network }
 
 // onSockets runs a test on the transports whose sockets callers poll themselves.
 func onSockets(t *testing.T, test func(t *testing.T, cfg emul.Config)) {
 	if runtime.GOOS == "linux" {
-		t.Run("raw", func(t *testing.T) { test(t, emul.Config{CRC: emul.CRCOn}) })
+		t.Run("native", func(t *testing.T) { test(t, emul.Config{CRC: emul.CRCOn}) })
 	}
+	t.Run("portable", func(t *testing.T) { test(t, emul.Config{CRC: emul.CRCOn, Portable: true}) })
 }
 
 // onTCPEachCRC is onTCP with CRCs on and off, since payload takes another path
@@ -101,6 +103,9 @@ func newRig(t tester, cfg emul.Config) *rig { return newRigAt(t, cfg, "127.0.0.1
 
 func newRigAt(t tester, cfg emul.Config, address string) *rig {
 	t.Helper()
+	if _, ok := cfg.Network.(plainTCP); ok {
+		cfg.Network = emul.TCP(cfg)
+	}
 	p, err := emul.Open(cfg)
 	require.NoError(t, err)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)

@@ -16,6 +16,10 @@ type Hooks struct {
 	// return nil.
 	Tap func(local, remote netip.AddrPort, initiator bool) Tap
 
+	// Dropped is called when a listener drops a client that the program never sees.
+	// For one that does not speak iWARP, err matches mpa.ErrFrame.
+	Dropped func(remote netip.AddrPort, err error)
+
 	// Created is called with each new PD, MR, MW, CQ, CompChannel, SRQ, QP,
 	// Listener and Endpoint, on the caller's goroutine. An error fails the call,
 	// and Closed follows for every hook.

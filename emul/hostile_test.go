@@ -114,7 +114,7 @@ func TestEverySegmentation(t *testing.T) {
 			data := noise(1, 481)
 			g, in := s.blank(len(data)), s.postRecv(1, 8)
 			for _, b := range p.out.Frame(wire.Write(g.place(), data), wire.Send(1, eight[:5])) {
-				if cfg.Portable {
+				if cfg.Network != nil {
 					runtime.Gosched()
 				} else {
 					s.expectEmpty(s.rcq)
@@ -218,7 +218,7 @@ func TestFloodDoesNotStarveOthers(t *testing.T) {
 			}
 		}()
 		r.serves()
-		for i := 0; i < 20 && !cfg.Portable; i++ { // there each connection has a goroutine
+		for i := 0; i < 20 && cfg.Network == nil; i++ { // there each connection has a goroutine
 			require.LessOrEqual(t, emul.ReadTurn(s.qp), uint64(768<<10), "bytes read in one turn")
 		}
 		s.expectEmpty(s.rcq)

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/verbs"
@@ -39,7 +40,7 @@ type listener struct {
 	life     context.Context
 	cancel   context.CancelCauseFunc
 	workers  sync.WaitGroup
-	turns    turns
+	order    acceptOrder
 
 	mu      sync.Mutex
 	pending linked.List // of context.CancelFunc, oldest handshake first
@@ -62,7 +63,7 @@ func (p *Provider) listen(address string, cfg verbs.ListenConfig) (*listener, er
 	if err != nil {
 		return nil, err
 	}
-	addr, err := lookUp(p.closing, address, netip.Addr{})
+	addr, err := lookUp(p.links.Closing, address, netip.Addr{})
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,7 @@ func (p *Provider) listen(address string, cfg verbs.ListenConfig) (*listener, er
 		return nil, err
 	}
 	l := &listener{
-		ln: ln, addr: addrPort(ln.Addr()), only: only, tos: cfg.TOS,
+		ln: ln, addr: link.AddrPort(ln.Addr()), only: only, tos: cfg.TOS,
 		requests: make(chan *passive, cmp.Or(cfg.Backlog, defaultBacklog)),
 	}
 	l.life, l.cancel = context.WithCancelCause(context.Background())
@@ -120,7 +121,7 @@ func outOfDescriptors(err error) bool {
 func (l *listener) rejectForShortage(p *Provider, conn net.Conn) {
 	ctx, cancel := context.WithTimeout(l.life, shortageLimit)
 	defer cancel()
-	p.cfg.Logger.Warn("dropped a connection request", "listener", l.addr, "remote", addrPort(conn.RemoteAddr()), "err", shortageReason)
+	l.dropped(p, link.AddrPort(conn.RemoteAddr()), errors.New(shortageReason))
 	if e, err := l.readRequest(ctx, p, conn); err == nil {
 		e.refuse([]byte(shortageReason))
 	}
@@ -137,10 +138,11 @@ func (l *listener) accept(p *Provider, spare *spareDescriptor) {
 		if err == nil {
 			pause, waited = minAcceptPause, 0
 			ctx, done := l.admit(p)
-			turn := l.turns.take(addrPort(conn.RemoteAddr()).Addr())
+			remote := link.AddrPort(conn.RemoteAddr())
+			place := l.order.take(remote.Addr())
 			l.workers.Go(func() {
 				defer done()
-				l.handshake(ctx, p, conn, turn)
+				l.handshake(ctx, p, conn, remote, place)
 			})
 			continue
 		}
@@ -188,11 +190,10 @@ func (l *listener) dropOldest(keep int) bool {
 	return true
 }
 
-func (l *listener) handshake(ctx context.Context, p *Provider, conn net.Conn, turn turn) {
-	defer turn.pass()
-	remote := addrPort(conn.RemoteAddr())
+func (l *listener) handshake(ctx context.Context, p *Provider, conn net.Conn, remote netip.AddrPort, place position) {
+	defer place.pass()
 	e, err := l.readRequest(ctx, p, conn)
-	if turn.await(ctx); err == nil {
+	if place.await(ctx); err == nil {
 		select {
 		case l.requests <- e:
 			return
@@ -202,23 +203,32 @@ func (l *listener) handshake(ctx context.Context, p *Provider, conn net.Conn, tu
 		}
 	}
 	if l.life.Err() == nil {
-		p.cfg.Logger.Warn("dropped a connection request", "listener", l.addr, "remote", remote, "err", err)
+		l.dropped(p, remote, err)
+	}
+}
+
+func (l *listener) dropped(p *Provider, remote netip.AddrPort, err error) {
+	p.cfg.Logger.Warn("dropped a connection request", "listener", l.addr, "remote", remote, "err", err)
+	for i := range p.cfg.Hooks {
+		if dropped := p.cfg.Hooks[i].Dropped; dropped != nil {
+			dropped(remote, err)
+		}
 	}
 }
 
 // readRequest closes conn if it fails.
 func (l *listener) readRequest(ctx context.Context, p *Provider, conn net.Conn) (*passive, error) {
-	t, err := p.newTransport(conn, l.tos, false)
+	t, err := p.links.NewTransport(conn, l.tos, false)
 	if err != nil {
 		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { interrupt(conn) })
-	request, _, err := t.readFrame()
+	stop := context.AfterFunc(ctx, func() { link.Interrupt(conn) })
+	request, _, err := t.ReadFrame()
 	if !stop() {
 		err = errors.New("its MPA Request took too long, or too many others were pending")
 	}
 	if err != nil {
-		t.close(false)
+		t.Drop(false)
 		return nil, err
 	}
 	offer, profile := p.cfg.offer(verbs.ConnParams{}, false), p.cfg.Profile
@@ -227,16 +237,16 @@ func (l *listener) readRequest(ctx context.Context, p *Provider, conn net.Conn) 
 		err = errors.New("it offers no Write or Read RTR, which this device needs")
 	}
 	if err != nil {
-		t.close(true) // adapters try revision 1 only after a RST
+		t.Drop(true) // adapters try revision 1 only after a RST
 		return nil, err
 	}
-	d := p.deviceFor(t.local.Addr())
+	d := p.deviceFor(t.Local.Addr())
 	e := &passive{t: t, request: request}
 	e.p = p
-	e.init(d, t.local, t.remote)
+	e.init(d, t.Local, t.Remote)
 	switch {
 	case d == nil || l.only != nil && d != l.only:
-		err = fmt.Errorf("it came to %v, which is not on the listener's device", t.local.Addr())
+		err = fmt.Errorf("it came to %v, which is not on the listener's device", t.Local.Addr())
 	case request.Markers && profile.RefuseMarkers:
 		err = errors.New("it asks for markers, which this device does not send")
 	default:

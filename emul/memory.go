@@ -4,11 +4,10 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"sync/atomic"
 	"syscall"
 	"unsafe"
 
-	"github.com/goiwarp/iwarp/ddp"
+	"github.com/goiwarp/iwarp/emul/internal/memory"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/rdmap"
 	"github.com/goiwarp/iwarp/verbs"
@@ -16,11 +15,12 @@ import (
 
 type pd struct {
 	member
-	qps atomic.Int32
+	domain memory.Domain
 }
 
 func (d *device) AllocPD() (verbs.PD, error) {
 	p := &pd{member: member{dev: d}}
+	p.domain.Table = &d.keys
 	if err := d.adopt(&p.object, "PD", p); err != nil {
 		return nil, err
 	}
@@ -49,9 +49,9 @@ func (p *pd) Register(buf []byte, access verbs.Access) (verbs.MR, error) {
 }
 
 // disguise gives peers an address that has the real one's alignment and reveals no more.
-func disguise(buf []byte) ddp.TO {
+func disguise(buf []byte) verbs.Addr {
 	const page = 4096
-	return ddp.TO(1<<46 | rand.Uint64N(1<<45)&^(page-1) | uint64(address(buf)%page))
+	return verbs.Addr(1<<46 | rand.Uint64N(1<<45)&^(page-1) | uint64(memory.Address(buf)%page))
 }
 
 // RegisterAt is PD.Register with the address by which peers know the first byte
@@ -60,7 +60,7 @@ func RegisterAt(domain verbs.PD, buf []byte, addr verbs.Addr, access verbs.Acces
 	p, err := own[*pd](nil, "the PD", domain)
 	switch {
 	case err != nil:
-	case (uint64(addr)-uint64(address(buf)))%rdmap.AtomicWordLen != 0:
+	case (uint64(addr)-uint64(memory.Address(buf)))%rdmap.AtomicWordLen != 0:
 		err = check.Invalid("address %#x is not aligned as the memory is", addr)
 	case len(buf) > 0 && addr+verbs.Addr(len(buf)-1) < addr:
 		err = check.Invalid("%d bytes at address %#x wrap around", len(buf), addr)
@@ -68,16 +68,15 @@ func RegisterAt(domain verbs.PD, buf []byte, addr verbs.Addr, access verbs.Acces
 	if err != nil {
 		return nil, fmt.Errorf("create MR: %w", err)
 	}
-	return p.register(buf, ddp.TO(addr), access, false)
+	return p.register(buf, addr, access, false)
 }
 
-func (p *pd) register(buf []byte, base ddp.TO, access verbs.Access, allocated bool) (verbs.MR, error) {
+func (p *pd) register(buf []byte, base verbs.Addr, access verbs.Access, allocated bool) (verbs.MR, error) {
 	m := &mr{member: member{dev: p.dev}, allocated: allocated}
 	m.p = p.p // a peer can find it once it has a key
-	m.grant = grant{pd: p, mr: m, buf: buf[:len(buf):len(buf)], base: base, access: access}
 	err := check.Region(len(buf), access)
 	if err == nil {
-		err = p.dev.keys.insert(&m.grant)
+		err = m.region.Register(&p.domain, buf, base, access, (*windowCount)(&m.object))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("create MR: %w", err)
@@ -90,23 +89,19 @@ func (p *pd) register(buf []byte, base ddp.TO, access verbs.Access, allocated bo
 
 type mr struct {
 	member
-	grant     grant
-	users     latch // of its memory
+	region    memory.Region
 	allocated bool
 }
 
 // Allocated tells strict mode that the memory came from Alloc, and ends with the region.
 func (m *mr) Allocated() bool { return m.allocated }
 
-func (m *mr) Bytes() []byte    { return m.grant.buf }
-func (m *mr) LKey() verbs.LKey { return verbs.LKey(m.grant.stag) }
-func (m *mr) SGE() verbs.SGE   { return verbs.SGE{Buf: m.grant.buf, LKey: m.LKey()} }
+func (m *mr) Bytes() []byte    { return m.region.Buf }
+func (m *mr) LKey() verbs.LKey { return verbs.LKey(m.region.Key) }
+func (m *mr) SGE() verbs.SGE   { return verbs.SGE{Buf: m.region.Buf, LKey: m.LKey()} }
 
 func (m *mr) Remote() verbs.Remote {
-	return verbs.Remote{Addr: verbs.Addr(m.grant.base), RKey: verbs.RKey(m.grant.stag)}
+	return verbs.Remote{Addr: m.region.Base, RKey: m.region.Key}
 }
 
-func (m *mr) release(bool) {
-	m.dev.keys.remove(&m.grant)
-	m.users.shut()
-}
+func (m *mr) release(bool) { m.region.Close() }

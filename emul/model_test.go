@@ -15,6 +15,7 @@ import (
 
 	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/emul/emultest"
+	"github.com/goiwarp/iwarp/internal/check"
 	wire "github.com/goiwarp/iwarp/internal/wiretest"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -136,17 +137,17 @@ func (p *plan) fetch(wr *verbs.SendWR, offset, n int) {
 
 func (p *plan) add(t *rapid.T, op verbs.Opcode, flags verbs.SendFlags) {
 	n := upTo(t, "size", pick(t, "scale", maxInline, 1100, 5000, targetSize))
-	if op >= verbs.OpFetchAdd {
+	if check.Op(op).Kind == check.Atomic {
 		n = 8
 	}
 	// Small requests crowd together, so that they overlap.
 	offset := upTo(t, "offset", min(targetSize-n, 64+n))
-	if op >= verbs.OpFetchAdd {
+	if check.Op(op).Kind == check.Atomic {
 		offset &^= 7
 	}
 	wr := verbs.SendWR{ID: uint64(len(p.wrs)), Op: op, Flags: flags, Remote: p.target.Remote().Add(offset)}
 	var data []byte
-	if op < verbs.OpRead {
+	if check.Op(op).Kind == check.Data {
 		wr.SGL = scatter(t, p.source, upTo(t, "source", targetSize-n), n)
 		for _, sge := range wr.SGL {
 			data = append(data, sge.Buf...)

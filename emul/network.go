@@ -6,10 +6,13 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
+	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/internal/sock"
 )
@@ -23,14 +26,26 @@ func TCP(cfg Config) Network {
 type tcp struct {
 	buffer    int
 	keepAlive time.Duration
+	// mssLimits holds, for each host whose path has an MSS that 4 does not divide,
+	// one that it does. Package iwarpconn says why.
+	mssLimits sync.Map
 }
 
-func (n *tcp) control(_, _ string, raw syscall.RawConn) error {
-	if n.buffer <= 0 {
-		return nil
+// control sets what must be set before a socket connects or listens. mss may be 0.
+func (n *tcp) control(mss int) func(_, _ string, raw syscall.RawConn) error {
+	return func(_, _ string, raw syscall.RawConn) error {
+		if mss > 0 {
+			sock.LimitMSS(raw, mss)
+		}
+		if n.buffer <= 0 {
+			return nil
+		}
+		return sock.SetBuffers(raw, n.buffer)
 	}
-	return sock.SetBuffers(raw, n.buffer)
 }
+
+// largeMSS is a segment so large that a system call for each costs nothing.
+const largeMSS = 16 << 10
 
 // watch makes a vanished peer show. Systems count in whole seconds.
 func (n *tcp) watch(c *net.TCPConn) {
@@ -45,8 +60,28 @@ func (n *tcp) watch(c *net.TCPConn) {
 	})
 }
 
+// Dial starts again if the MSS turns out to be no multiple of 4, since only the SYN
+// can lower it. That happens once for a host, and before a byte has been sent.
 func (n *tcp) Dial(ctx context.Context, local, remote netip.AddrPort) (net.Conn, error) {
-	d := net.Dialer{Control: n.control, KeepAlive: -1}
+	if limit, ok := n.mssLimits.Load(remote.Addr()); ok {
+		return n.dial(ctx, local, remote, limit.(int))
+	}
+	c, err := n.dial(ctx, local, remote, 0)
+	if err != nil {
+		return nil, err
+	}
+	var mss int
+	if sock.With(c, func(fd sock.FD) { mss = fd.MSS() }); mss%4 == 0 || mss > largeMSS {
+		return c, nil
+	}
+	n.mssLimits.Store(remote.Addr(), mss&^3)
+	_ = c.(*net.TCPConn).SetLinger(0) // which frees the port at once
+	_ = c.Close()                     // nothing was written
+	return n.dial(ctx, local, remote, mss&^3)
+}
+
+func (n *tcp) dial(ctx context.Context, local, remote netip.AddrPort, mss int) (net.Conn, error) {
+	d := net.Dialer{Control: n.control(mss), KeepAlive: -1}
 	d.SetMultipathTCP(false)
 	if local.Addr().IsValid() || local.Port() != 0 {
 		d.LocalAddr = net.TCPAddrFromAddrPort(local)
@@ -60,7 +95,7 @@ func (n *tcp) Dial(ctx context.Context, local, remote netip.AddrPort) (net.Conn,
 }
 
 func (n *tcp) Listen(addr netip.AddrPort) (net.Listener, error) {
-	lc := net.ListenConfig{Control: n.control, KeepAlive: -1}
+	lc := net.ListenConfig{Control: n.control(interfaceMSS(addr.Addr())), KeepAlive: -1}
 	lc.SetMultipathTCP(false) // it would undo MSG_EOR
 	network, address := "tcp", addr.String()
 	if addr.Addr().Is4() {
@@ -73,6 +108,32 @@ func (n *tcp) Listen(addr netip.AddrPort) (net.Listener, error) {
 		return nil, bare(err)
 	}
 	return tcpListener{ln.(*net.TCPListener), n}, nil
+}
+
+// interfaceMSS is a limit that makes 4 divide the MSS on the interface that has
+// addr, or 0 if none is needed or the interface is unknown.
+func interfaceMSS(addr netip.Addr) int {
+	if !addr.IsValid() || addr.IsUnspecified() || addr.IsLoopback() {
+		return 0
+	}
+	headers := 40 // of IP and TCP
+	if addr.Is6() {
+		headers = 60
+	}
+	interfaces, _ := net.Interfaces() // without them, TCP's own MSS is safe and only slower
+	for _, in := range interfaces {
+		if in.MTU%4 == 0 || in.MTU > largeMSS {
+			continue
+		}
+		addrs, _ := in.Addrs()
+		if slices.ContainsFunc(addrs, func(a net.Addr) bool {
+			ip, ok := a.(*net.IPNet)
+			return ok && ip.IP.Equal(addr.AsSlice())
+		}) {
+			return (in.MTU - headers) &^ 3
+		}
+	}
+	return 0
 }
 
 type tcpListener struct {
@@ -144,5 +205,5 @@ func (p *Provider) route(source netip.Addr, remote netip.AddrPort) (netip.Addr, 
 		return source, bare(err)
 	}
 	defer c.Close()
-	return addrPort(c.LocalAddr()).Addr(), nil
+	return link.AddrPort(c.LocalAddr()).Addr(), nil
 }

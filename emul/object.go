@@ -76,8 +76,11 @@ func (o *object) register(parents []*object) error {
 	return nil
 }
 
-// use changes the count of the object's users, unless it is closed.
-func (o *object) use(delta int) bool {
+// A windowCount is a region's object as package memory sees it.
+type windowCount object
+
+// Use changes the count of the object's users, unless it is closed.
+func (o *windowCount) Use(delta int) bool {
 	o.p.mu.Lock()
 	defer o.p.mu.Unlock()
 	if o.closed.Load() {
@@ -87,7 +90,7 @@ func (o *object) use(delta int) bool {
 	return true
 }
 
-func (o *object) inUse() bool {
+func (o *windowCount) InUse() bool {
 	o.p.mu.Lock()
 	defer o.p.mu.Unlock()
 	return o.users > 0

@@ -2,46 +2,11 @@ package emul
 
 import (
 	"fmt"
-	"sync/atomic"
 
-	"github.com/goiwarp/iwarp/ddp"
+	"github.com/goiwarp/iwarp/emul/internal/workq"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/verbs"
 )
-
-// A request is a posted send request.
-type request struct {
-	verbs.SendWR
-	length   uint32
-	status   verbs.Status // what it is to be flushed with
-	awaiting bool         // a Read or atomic with no whole response yet
-	msn      ddp.MSN      // of that Read or atomic
-	end      uint64       // where its last byte is in the stream, once framed
-}
-
-func (r *request) needsResponse() bool { return r.Op >= verbs.OpRead && r.Op <= verbs.OpMaskedCmpSwap }
-
-// A sendQueue numbers its requests from 0: retired <= framed <= posted.
-type sendQueue struct {
-	slots                   []request
-	inline                  []byte
-	posted, framed, retired uint64
-	credited                uint64 // requests whose slots a completion has taken charge of
-	lastSignaled            uint64 // the number after that of the newest signaled request
-	freed                   atomic.Uint64
-}
-
-func (s *sendQueue) init(cfg *verbs.QPConfig) {
-	s.slots = make([]request, ringSize(cfg.SendDepth))
-	s.inline = make([]byte, len(s.slots)*cfg.MaxInline)
-	lists := make([]verbs.SGE, len(s.slots)*cfg.MaxSendSGE)
-	for i := range s.slots {
-		s.slots[i].SGL = lists[i*cfg.MaxSendSGE:][:0:cfg.MaxSendSGE]
-	}
-}
-
-func (s *sendQueue) index(seq uint64) int     { return int(seq & uint64(len(s.slots)-1)) }
-func (s *sendQueue) slot(seq uint64) *request { return &s.slots[s.index(seq)] }
 
 func (q *qp) PostSend(wrs []verbs.SendWR) (n int, err error) {
 	for i := range q.p.cfg.Hooks {
@@ -49,97 +14,70 @@ func (q *qp) PostSend(wrs []verbs.SendWR) (n int, err error) {
 			posting(q.dev, q, wrs)
 		}
 	}
-	q.lock()
-	defer q.unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	switch {
 	case q.closed.Load():
 		return 0, q.errClosed("post send")
-	case q.link == nil && !q.ended:
+	case q.transport == nil && !q.ended:
 		return 0, fmt.Errorf("post send: %w", check.Invalid("the QP is not connected yet"))
 	}
+	var bytes uint64
 	for ; n < len(wrs); n++ {
-		if err = q.postSend(&wrs[n]); err != nil {
+		var length uint32
+		if length, err = q.postSend(&wrs[n]); err != nil {
 			err = fmt.Errorf("post %v %d: %w", wrs[n].Op, wrs[n].ID, err)
 			break
 		}
+		bytes += uint64(length)
 	}
 	switch {
 	case q.ended:
 		q.flushSends()
 	case err != nil:
-		q.transmit()
+		q.transport.Flush()
 	case n > 0:
-		q.checkSendFirst()
-		q.link.posted(q.inBurst())
+		q.transport.Posted(bytes)
 	}
 	return n, err
 }
 
-// inBurst reports whether the program has posted already since it last polled.
-func (q *qp) inBurst() bool {
-	polls := q.sendCQ.poller.polls.Load() + q.recvCQ.poller.polls.Load() + q.tx.peeks + 1
-	burst := polls == q.tx.polls
-	q.tx.polls = polls
-	return burst
-}
-
-func (q *qp) postSend(wr *verbs.SendWR) error {
-	length, err := check.Send(&q.dev.attr, &q.cfg, wr)
-	if err == nil {
+func (q *qp) postSend(wr *verbs.SendWR) (length uint32, err error) {
+	if length, err = check.Send(&q.dev.attr, &q.cfg, wr); err == nil {
 		err = q.admit(wr)
 	}
 	if err != nil {
-		return err
+		return 0, err
 	}
-	s := &q.sq
-	r := s.slot(s.posted)
-	own := r.SGL[:0]
-	r.SendWR, r.length, r.status, r.awaiting = *wr, length, verbs.StatusFlushed, false
-	if wr.Flags&verbs.Inline == 0 {
-		r.SGL = append(own, wr.SGL...)
-	} else {
-		data := s.inline[s.index(s.posted)*q.cfg.MaxInline:][:0]
-		for i := range wr.SGL {
-			data = append(data, wr.SGL[i].Buf...)
-		}
-		r.SGL = append(own, verbs.SGE{Buf: data})
+	if r := q.queues.Send.Post(wr, length); wr.Op == verbs.OpBindMW {
+		r.SetBind(&wr.Bind.MW.(*mw).window, &wr.Bind.MR.(*mr).region, &wr.Bind)
 	}
-	if wr.Op == verbs.OpBindMW {
-		r.Remote = nextKey(&wr.Bind)
-	}
-	s.posted++
-	if wr.Flags&verbs.Unsignaled == 0 {
-		s.lastSignaled = s.posted
-	}
-	q.tx.unframed += uint64(length)
-	return nil
+	return length, nil
 }
 
 // admit makes the checks that depend on the QP's state.
 func (q *qp) admit(wr *verbs.SendWR) error {
-	s := &q.sq
+	s := &q.queues.Send
 	switch {
 	case wr.Op == verbs.OpBindMW:
 		if err := q.checkBind(&wr.Bind); err != nil {
 			return err
 		}
-	case wr.Op >= verbs.OpRead && wr.Op <= verbs.OpMaskedCmpSwap && q.opening.terms.ORD == 0 && !q.ended:
+	case check.Op(wr.Op).Kind.HasResponse() && !q.ended && !q.transport.AllowsReads():
 		return check.Invalid("the connection's ORD is 0, so it allows no Read or atomic")
 	}
-	depth := uint64(q.cfg.SendDepth)
-	if s.posted-s.lastSignaled >= depth && !q.ended {
-		q.hazard(HazardUnsignaledFull)
-		if s.posted-s.freed.Load() >= depth {
+	if s.AllUnsignaled() && !q.ended {
+		if q.hazard(HazardUnsignaledFull); s.Full() {
 			return fmt.Errorf("%w: all %d slots hold unsignaled work, which only a later completion frees; signal some requests",
-				verbs.ErrQueueFull, depth)
+				verbs.ErrQueueFull, q.cfg.SendDepth)
 		}
 	}
-	if s.posted-s.freed.Load() >= depth {
-		return fmt.Errorf("%w: all %d slots are in use until a completion is polled", verbs.ErrQueueFull, depth)
+	if s.Full() {
+		return fmt.Errorf("%w: all %d slots are in use until a completion is polled", verbs.ErrQueueFull, q.cfg.SendDepth)
 	}
 	for i := range q.p.cfg.Hooks {
 		if hook := q.p.cfg.Hooks[i].PostSend; hook != nil {
-			if err := hook(q, s.posted, wr); err != nil {
+			if err := hook(q, s.Posted, wr); err != nil {
 				return err
 			}
 		}
@@ -147,20 +85,57 @@ func (q *qp) admit(wr *verbs.SendWR) error {
 	return nil
 }
 
+func (q *qp) checkBind(b *verbs.Bind) error {
+	_, err := own[*mw](q.dev, "Bind.MW", b.MW)
+	if err == nil {
+		_, err = own[*mr](q.dev, "Bind.MR", b.MR)
+	}
+	return err
+}
+
 func (q *qp) PostRecv(wrs []verbs.RecvWR) (int, error) {
-	q.lock()
-	defer q.unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	switch {
 	case q.closed.Load():
 		return 0, q.errClosed("post receive")
 	case q.srq != nil:
 		return 0, fmt.Errorf("post receive: %w", check.Invalid("the QP takes its receives from an SRQ"))
 	}
-	n, err := q.rq.post(q.dev, q, wrs)
+	n, err := q.dev.postReceives(&q.queues.Recv, q, wrs)
 	if q.ended {
 		q.flushReceives()
-	} else if q.rx.stalled != nil {
-		q.link.resume()
+	} else if q.transport != nil {
+		q.transport.ReceivePosted()
 	}
 	return n, err
+}
+
+// postReceives posts to the queue of a QP or an SRQ, whose lock is held.
+func (d *device) postReceives(r *workq.RecvQueue, owner any, wrs []verbs.RecvWR) (int, error) {
+	for i := range wrs {
+		if err := d.postReceive(r, owner, &wrs[i]); err != nil {
+			return i, fmt.Errorf("post receive %d: %w", wrs[i].ID, err)
+		}
+	}
+	return len(wrs), nil
+}
+
+func (d *device) postReceive(r *workq.RecvQueue, owner any, wr *verbs.RecvWR) error {
+	size, err := check.List(&d.attr, wr.SGL, r.MaxSGE)
+	if err != nil {
+		return err
+	}
+	if r.Full() {
+		return fmt.Errorf("%w: all %d receives are posted or have completions not yet polled", verbs.ErrQueueFull, r.Depth)
+	}
+	for i := range d.p.cfg.Hooks {
+		if hook := d.p.cfg.Hooks[i].PostRecv; hook != nil {
+			if err := hook(owner, r.Posted, wr); err != nil {
+				return err
+			}
+		}
+	}
+	r.Post(wr, size)
+	return nil
 }

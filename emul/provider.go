@@ -2,13 +2,14 @@ package emul
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"sync"
 
+	"github.com/goiwarp/iwarp/emul/internal/iwarpconn"
+	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -17,26 +18,15 @@ type Provider struct {
 	cfg     Config
 	network Network
 	devices []*device
-	driver  *driver // nil on the portable transport
-	naps    naps    // used only there
+	links   *link.Host
+	iwarp   iwarpconn.Stack
 
-	batches freeList[batch]
-	inboxes freeList[inboxBuffer]
-
-	// closing ends when Close starts to wait for workers.
-	closing   context.Context
-	stop      context.CancelFunc
-	workers   sync.WaitGroup // started only for an object that is still open
 	closeOnce sync.Once
 	closeErr  error
 
 	mu      sync.Mutex
 	objects map[*object]struct{} // nil once closed
 	serial  uint64
-	// undelivered counts the closed connections that may have lost data and that no
-	// Shutdown has reported. lastLoss says why one of them did.
-	undelivered int
-	lastLoss    error
 }
 
 // Open starts an emulator. It opens no port until asked to.
@@ -44,22 +34,20 @@ func Open(cfg Config) (*Provider, error) {
 	if err := cfg.settle(); err != nil {
 		return nil, fmt.Errorf("open emulator: %w", err)
 	}
-	p := &Provider{cfg: cfg, network: cfg.Network, objects: map[*object]struct{}{}}
+	p := &Provider{cfg: cfg, network: cfg.Network, objects: map[*object]struct{}{}, iwarp: iwarpconn.Stack{
+		HoldFirstSend: cfg.HoldFirstSend, Unaligned: cfg.Unaligned, MSS: cfg.MSS,
+		HandshakeTimeout: cfg.HandshakeTimeout, RecvWait: cfg.RecvWait,
+	}}
 	if p.network == nil {
 		p.network = TCP(cfg)
 	}
 	for _, d := range cfg.Devices {
 		p.devices = append(p.devices, newDevice(p, d))
 	}
-	if cfg.Portable {
-		p.naps.init()
-	} else {
-		var err error
-		if p.driver, err = startDriver(); err != nil {
-			return nil, fmt.Errorf("open emulator: %w", err)
-		}
+	var err error
+	if p.links, err = link.NewHost(p.cfg.links()); err != nil {
+		return nil, fmt.Errorf("open emulator: %w", err)
 	}
-	p.closing, p.stop = context.WithCancel(context.Background())
 	return p, nil
 }
 
@@ -68,7 +56,7 @@ func (p *Provider) Name() string { return "emul" }
 
 // Devices lists the devices of Config.Devices.
 func (p *Provider) Devices() ([]verbs.Device, error) {
-	if p.closing.Err() != nil {
+	if p.links.Closing.Err() != nil {
 		return nil, fmt.Errorf("list devices: %w", verbs.ErrClosed)
 	}
 	list := make([]verbs.Device, len(p.devices))
@@ -110,13 +98,7 @@ func (p *Provider) Close() error {
 		for _, d := range p.devices {
 			d.events.close()
 		}
-		p.stop()
-		p.workers.Wait()
-		if p.driver != nil {
-			p.driver.close()
-		}
-		p.naps.close()
-		p.closeErr = p.takeUndelivered()
+		p.closeErr = p.links.Close()
 	})
 	return p.closeErr
 }
@@ -126,24 +108,4 @@ func closeRank(o *object) int {
 		return 0
 	}
 	return 1
-}
-
-// noteUndelivered keeps an error for Close.
-func (p *Provider) noteUndelivered(err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.undelivered++
-	p.lastLoss = err
-}
-
-func (p *Provider) takeUndelivered() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch p.undelivered {
-	case 0:
-		return nil
-	case 1:
-		return p.lastLoss
-	}
-	return fmt.Errorf("%w, and likewise for %d more", p.lastLoss, p.undelivered-1)
 }

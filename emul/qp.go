@@ -2,19 +2,21 @@ package emul
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
+	"slices"
 	"sync/atomic"
 
+	"github.com/goiwarp/iwarp/emul/internal/iwarpconn"
+	"github.com/goiwarp/iwarp/emul/internal/progress"
+	"github.com/goiwarp/iwarp/emul/internal/workq"
 	"github.com/goiwarp/iwarp/internal/check"
-	"github.com/goiwarp/iwarp/rdmap"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
-// A qp is a queue pair and its connection. Whoever holds its lock may frame,
-// write, read and place: a caller that posts or polls, or the driver. Nothing
-// blocks under it.
+// A qp is a queue pair: what verbs means by one, whatever carries its messages.
+// Nothing blocks under its lock.
 type qp struct {
 	member
 	num            uint32
@@ -24,35 +26,34 @@ type qp struct {
 	srq            *srq
 	cause          atomic.Pointer[error] // set as it ends
 
-	mu      sync.Mutex
-	waiting atomic.Int32 // callers blocked on mu, whom spinning pollers must let in
+	mu        progress.Mutex
+	queues    workq.Pair
+	ep        *endpoint
+	transport transport // nil until connected
+	ended     bool
 
-	ep         *endpoint
-	link       link // nil until connected
-	ended      bool
-	stream     rdmap.Stream
-	sq         sendQueue
-	rq         recvQueue
-	tx         sender
-	rx         receiver
-	opening    opening
-	windows    []*mw
-	recentKeys [4]*grant
-	counters   Counters
-	delivery   delivery // once ended
-	trace      bool     // log each message
+	succeeded, failed, flushed uint64
 }
 
-func (q *qp) lock() {
-	if !q.mu.TryLock() {
-		q.waiting.Add(1)
-		q.mu.Lock()
-		q.waiting.Add(-1)
-	}
+// A transport carries a QP's messages. Its methods run under the QP's lock, and
+// none blocks. It tells the QP of its end through workq.Owner.
+type transport interface {
+	// AllowsReads reports whether any Read or atomic can start.
+	AllowsReads() bool
+	// Posted transmits new requests, which have the given bytes, now or soon.
+	Posted(bytes uint64)
+	// Flush transmits them now.
+	Flush()
+	ReceivePosted()
+	// Peek receives what has come, for a caller that polls memory.
+	Peek()
+	// These end it: in good order, for a fault of this side, and for a dead device.
+	Disconnect(cause error)
+	Fail(cause error)
+	Reset(cause error)
 }
 
-func (q *qp) tryLock() bool { return q.waiting.Load() == 0 && q.mu.TryLock() }
-func (q *qp) unlock()       { q.mu.Unlock() }
+var _ transport = (*iwarpconn.Conn)(nil)
 
 // NewQP makes a QP that has no endpoint yet, as ibv_create_qp does. It takes
 // receives at once; [Attach] gives it an endpoint.
@@ -71,24 +72,37 @@ func newQP(d *device, domain verbs.PD, cfg verbs.QPConfig) (*qp, error) {
 		return nil, fmt.Errorf("create QP: %w", err)
 	}
 	d = q.dev
-	q.sq.init(&q.cfg)
-	if q.srq == nil {
-		q.rq.init(q.cfg.RecvDepth, q.cfg.MaxRecvSGE)
-	}
-	q.rx.recv.sgl = make([]verbs.SGE, 0, max(q.cfg.MaxRecvSGE, 1))
 	q.p = d.p
-	q.pd.qps.Add(1)
-	q.lock() // others can find it from here on
+	q.initQueues()
+	q.mu.Lock() // others can find it from here on
 	d.mu.Lock()
 	d.lastQP = d.lastQP%(1<<24-1) + 1
 	q.num = d.lastQP
 	d.qps[q] = struct{}{}
 	d.mu.Unlock()
-	q.unlock()
+	q.mu.Unlock()
 	if err := d.adopt(&q.object, "QP", q, parents...); err != nil {
 		return nil, err
 	}
 	return q, nil
+}
+
+func (q *qp) initQueues() {
+	w := &q.queues
+	w.Owner, w.Watched, w.ReadSink = (*owner)(q), slices.ContainsFunc(q.p.cfg.Hooks, func(h Hooks) bool { return h.Placing != nil }), verbs.LocalWrite
+	// On iWARP a Read Response is placed as a Write is.
+	if !q.p.cfg.Profile.LaxReadSink {
+		w.ReadSink |= verbs.RemoteWrite
+	}
+	w.Memory.Open(&q.pd.domain, &q.mu)
+	w.Send.Init(&q.cfg)
+	sges := q.cfg.MaxRecvSGE
+	if q.srq == nil {
+		w.Recv.Init(q.cfg.RecvDepth, sges)
+	} else {
+		w.Shared, sges = &q.srq.queue, q.srq.cfg.MaxSGE
+	}
+	w.Current.SGL = make([]verbs.SGE, sges)
 }
 
 // resolve checks the config, and finds the objects that it names.
@@ -108,12 +122,10 @@ func (q *qp) resolve(d *device, domain verbs.PD) (parents []*object, err error) 
 	}
 	parents = []*object{&q.pd.object}
 	for _, c := range q.cqs() {
-		if c != nil {
-			if err = c.failure(); err != nil {
-				return nil, err
-			}
-			parents = append(parents, &c.object)
+		if err = c.failure(); err != nil {
+			return nil, err
 		}
+		parents = append(parents, &c.object)
 	}
 	if q.cfg.SRQ != nil {
 		if q.srq, err = own[*srq](q.dev, "SRQ", q.cfg.SRQ); err != nil {
@@ -125,11 +137,11 @@ func (q *qp) resolve(d *device, domain verbs.PD) (parents []*object, err error) 
 }
 
 // cqs gives the send CQ, and the receive CQ if it is another.
-func (q *qp) cqs() [2]*cq {
+func (q *qp) cqs() []*cq {
 	if q.recvCQ == q.sendCQ {
-		return [2]*cq{q.sendCQ}
+		return []*cq{q.sendCQ}
 	}
-	return [2]*cq{q.sendCQ, q.recvCQ}
+	return []*cq{q.sendCQ, q.recvCQ}
 }
 
 func (q *qp) Num() uint32            { return q.num }
@@ -145,49 +157,27 @@ func (q *qp) Err() error {
 func (q *qp) Peek(region verbs.MR, offset int, dst []byte) error {
 	m, err := own[*mr](q.dev, "the MR", region)
 	if err == nil {
-		err = check.Range(offset, len(dst), len(m.grant.buf))
+		err = check.Range(offset, len(dst), len(m.Bytes()))
 	}
 	if err != nil {
 		return fmt.Errorf("peek: %w", err)
 	}
-	seen := q.p.naps.generation()
-	q.lock()
-	q.tx.peeks++
+	seen := q.p.links.Engine.Generation()
+	q.mu.Lock()
 	if q.live() {
-		q.link.peek()
+		q.transport.Peek()
 	}
-	if m.users.enter() {
-		copyRacing(dst, m.grant.buf[offset:])
-		m.users.leave()
-	} else {
-		err = m.errClosed("peek")
-	}
+	open := m.region.Peek(dst, offset)
 	q.observed()
-	q.unlock()
+	q.mu.Unlock()
 	switch {
 	case q.closed.Load():
 		return q.errClosed("peek")
-	case err != nil:
-		return err
+	case !open:
+		return m.errClosed("peek")
 	}
-	q.sendCQ.peeked(seen)
+	q.sendCQ.group.Peeked(seen)
 	return q.Err()
-}
-
-func (q *qp) observed() {
-	for i := range q.p.cfg.Hooks {
-		if observed := q.p.cfg.Hooks[i].Observed; observed != nil {
-			observed(q)
-		}
-	}
-}
-
-func (q *qp) hazard(h Hazard) {
-	for i := range q.p.cfg.Hooks {
-		if hazard := q.p.cfg.Hooks[i].Hazard; hazard != nil {
-			hazard(q, h)
-		}
-	}
 }
 
 // Drain never has to wait: ending a QP flushes it at once.
@@ -201,27 +191,62 @@ func (q *qp) Drain(context.Context) error {
 
 func (q *qp) release(bool) {
 	q.disconnect(verbs.ErrDisconnected)
-	q.lock()
-	for len(q.windows) > 0 {
-		q.windows[0].unbind()
-	}
-	for _, c := range q.cqs() {
-		if c != nil {
-			c.poller.forget(q)
-		}
-	}
-	q.recentKeys = [len(q.recentKeys)]*grant{}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.queues.Memory.Close()
 	d := q.dev
 	d.mu.Lock()
+	defer d.mu.Unlock()
 	delete(d.qps, q)
-	d.past.add(&q.counters)
-	d.mu.Unlock()
-	q.unlock()
-	q.pd.qps.Add(-1)
+	d.past.add(q.counters())
 }
 
 // live reports whether the QP has a connection.
-func (q *qp) live() bool { return q.link != nil && !q.ended }
+func (q *qp) live() bool { return q.transport != nil && !q.ended }
+
+// disconnect ends the QP in good order.
+func (q *qp) disconnect(cause error) { q.endBy(transport.Disconnect, cause, 0) }
+
+// fail ends the QP for a cause that is found outside it.
+func (q *qp) fail(cause error) { q.endBy(transport.Fail, cause, verbs.EventQPFatal) }
+
+// endBy has the transport end the QP, or without one ends it with the given event.
+func (q *qp) endBy(end func(transport, error), cause error, event verbs.EventType) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.live() {
+		end(q.transport, cause)
+	} else if !q.ended {
+		q.end(cause, event)
+	}
+}
+
+// end flushes all work, and tells the program. Any transport has ended.
+func (q *qp) end(cause error, event verbs.EventType) {
+	q.ended = true
+	q.cause.CompareAndSwap(nil, &cause)
+	switch cause := q.Err(); {
+	case q.transport == nil:
+	case errors.Is(cause, verbs.ErrDisconnected):
+		q.log(slog.LevelInfo, "disconnected")
+	default:
+		q.log(slog.LevelWarn, "connection failed", "err", cause)
+	}
+	q.flushSends()
+	q.flushReceives()
+	q.observed()
+	if !q.closed.Load() {
+		if event != 0 {
+			q.dev.raise(verbs.Event{Type: event, QP: q, Err: q.Err()}, &q.object)
+		}
+		if q.srq != nil {
+			q.dev.raise(verbs.Event{Type: verbs.EventQPLastWR, QP: q}, &q.object)
+		}
+	}
+	if q.ep != nil {
+		q.ep.cancel(q.Err())
+	}
+}
 
 func (q *qp) log(level slog.Level, msg string, args ...any) {
 	if logger := q.p.cfg.Logger; logger.Enabled(context.Background(), level) {

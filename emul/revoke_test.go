@@ -26,7 +26,7 @@ func TestFinishedMemoryMayBeRevoked(t *testing.T) {
 				verbs.SendWR{ID: 1, Op: verbs.OpWrite, SGL: done.whole(), Remote: remoteElsewhere},
 				verbs.SendWR{ID: 2, SGL: s.region(large).whole()})
 			p.expectMessage(wire.Write(elsewhere, small))
-			if !cfg.Portable { // which completes a batch's requests together
+			if cfg.Network == nil { // which completes a batch's requests together
 				s.expect(s.scq, 1, verbs.StatusOK)
 			}
 			require.NoError(t, done.Close())

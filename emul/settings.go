@@ -3,11 +3,12 @@ package emul
 import (
 	"cmp"
 	"log/slog"
+	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/internal/check"
-	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -18,6 +19,8 @@ const (
 	defaultKeepAlive        = 30 * time.Second
 	// defaultSpin is some tens of microseconds: a few round trips on loopback.
 	defaultSpin = 256
+	// maxSGE bounds the lists of any profile.
+	maxSGE = 64
 )
 
 // settle checks the config and fills in its defaults.
@@ -40,7 +43,6 @@ func (c *Config) settle() error {
 	case c.HandshakeTimeout < 0 || c.Linger < 0 || c.RecvWait < 0 || c.RefusedWait < 0:
 		return check.Invalid("HandshakeTimeout, Linger, RecvWait and RefusedWait must not be negative")
 	}
-	c.Portable = c.Portable || c.Network != nil || !sock.Raw
 	c.CRC = cmp.Or(c.CRC, CRCOn)
 	c.Linger = cmp.Or(c.Linger, DefaultLinger)
 	if c.KeepAlive = cmp.Or(c.KeepAlive, defaultKeepAlive); c.KeepAlive > 0 {
@@ -112,4 +114,26 @@ func (c *Config) offer(params verbs.ConnParams, initiator bool) mpa.Offer {
 		o.RTR = mpa.RTRRead
 	}
 	return o
+}
+
+// links is what package link needs of a config that has been settled.
+func (c *Config) links() link.Config {
+	kind := link.Native
+	if c.Network != nil {
+		kind = link.Goroutines
+	} else if c.Portable {
+		kind = link.Portable
+	}
+	return link.Config{Kind: kind, KeepAlive: c.KeepAlive, Linger: c.Linger, Spin: max(c.Spin, 0), Taps: c.taps}
+}
+
+func (c *Config) taps(local, remote netip.AddrPort, initiator bool) (all []link.Tap) {
+	for i := range c.Hooks {
+		if open := c.Hooks[i].Tap; open != nil {
+			if t := open(local, remote, initiator); t != nil {
+				all = append(all, t)
+			}
+		}
+	}
+	return all
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goiwarp/iwarp/emul"
+	"github.com/goiwarp/iwarp/emul/internal/memory"
 	wire "github.com/goiwarp/iwarp/internal/wiretest"
 	"github.com/goiwarp/iwarp/rdmap"
 	"github.com/goiwarp/iwarp/verbs"
@@ -261,7 +262,7 @@ func TestAtomicsUnderContention(t *testing.T) {
 	for range rivals {
 		all.Go(func() {
 			for range each {
-				emul.ApplyAtomic(&rdmap.AtomicRequest{Op: rdmap.FetchAdd, Data: 1}, word)
+				memory.Update(unsafe.Slice((*byte)(unsafe.Pointer(word)), 8), (&rdmap.AtomicRequest{Op: rdmap.FetchAdd, Data: 1}).Apply)
 			}
 		})
 	}

@@ -88,8 +88,13 @@ func TestMoreQPsThanDescriptorsAreRefused(t *testing.T) {
 }
 
 func TestAServerOutOfDescriptorsTellsItsClient(t *testing.T) {
-	// The portable transport needs no second descriptor, so it is accept that fails.
-	server := startLimited(t, unix.RLIMIT_NOFILE, 32, "rping -s -P -a 127.0.0.1 -p 0 --backend emul --portable")
+	t.Run("no second descriptor for the socket", func(t *testing.T) { runOutOfDescriptors(t, "") })
+	// A fault puts connections on goroutines, which need no second one.
+	t.Run("none to accept with", func(t *testing.T) { runOutOfDescriptors(t, " --fault delay:1us") })
+}
+
+func runOutOfDescriptors(t *testing.T, flags string) {
+	server := startLimited(t, unix.RLIMIT_NOFILE, 32, "rping -s -P -a 127.0.0.1 -p 0 --backend emul"+flags)
 	address := server.await(`listening on (\S+)\n`)[1]
 	p, err := emul.Open(emul.Config{})
 	require.NoError(t, err)

@@ -57,10 +57,10 @@ type cmID struct {
 	qp      *queuePair
 
 	local, remote netip.AddrPort
-	source        netip.AddrPort // what the program bound it to
-	reserved      int            // the socket that holds source, or -1
-	inherited     *vacated       // what holds it in place of that socket
-	chosePort     bool           // the program did not leave the port to the system
+	source        netip.AddrPort     // what the program bound it to
+	reserved      int                // the socket that holds source, or -1
+	inherited     *lingeringListener // what holds it in place of that socket
+	chosePort     bool               // the program did not leave the port to the system
 	tos           uint8
 	reuse, afOnly bool
 
@@ -204,7 +204,7 @@ func (id *cmID) close() error {
 	}
 	switch {
 	case id.listener != nil:
-		return id.vacate()
+		return id.releaseListener()
 	case id.request != nil:
 		return id.request.Close()
 	}

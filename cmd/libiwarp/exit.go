@@ -60,8 +60,8 @@ func goExit() C.int {
 		qp.explain()
 	}
 	exiting.Store(true)
-	for addr := range vacateds {
-		evict(addr)
+	for addr := range lingering {
+		closeLingering(addr)
 	}
 	for _, dev := range devices {
 		if dev.pd != nil {

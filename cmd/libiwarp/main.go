@@ -77,7 +77,7 @@ func open() (err error) {
 	if provider, err = options.Open(); err != nil {
 		return err
 	}
-	for name, d := range map[string]*time.Duration{"refused-wait": &vacancy, "linger": &linger} {
+	for name, d := range map[string]*time.Duration{"refused-wait": &listenerLinger, "linger": &linger} {
 		if text, ok := options.Settings()[name]; ok {
 			if *d, err = time.ParseDuration(text); err != nil {
 				return err

@@ -198,10 +198,10 @@ func (qp *queuePair) fillSend(wr *verbs.SendWR, c *C.struct_ibv_send_wr) (err er
 		return unsupported(fmt.Sprintf("opcode %d", c.opcode))
 	}
 	// Adapters ignore these two flags where they mean nothing.
-	if c.send_flags&C.IBV_SEND_INLINE != 0 && wr.Op <= verbs.OpWriteImm {
+	if c.send_flags&C.IBV_SEND_INLINE != 0 && check.Op(wr.Op).Kind == check.Data {
 		wr.Flags |= verbs.Inline
 	}
-	if c.send_flags&C.IBV_SEND_SOLICITED != 0 && wr.Op <= verbs.OpWriteImm && wr.Op != verbs.OpWrite {
+	if c.send_flags&C.IBV_SEND_SOLICITED != 0 && check.Op(wr.Op).UsesReceive {
 		wr.Flags |= verbs.Solicited
 	}
 	wr.SGL, err = qp.sends.list(c.sg_list, c.num_sge, int(qp.init.cap.max_send_sge), wr.Flags&verbs.Inline != 0)

@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/goiwarp/iwarp/emul"
+	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -124,8 +125,8 @@ func (c *checker) onPostSend(qp verbs.QP, seq uint64, wr *verbs.SendWR) error {
 		for _, sge := range wr.SGL {
 			c.checkOpen(sge.Buf, "sent inline", qp, r)
 		}
-	} else if wr.Op < verbs.OpLocalInvalidate {
-		c.lend(r, wr.SGL, wr.Op <= verbs.OpWriteImm)
+	} else if kind := check.Op(wr.Op).Kind; kind != check.Local {
+		c.lend(r, wr.SGL, kind == check.Data)
 	}
 	if sq.first == nil {
 		sq.first = r

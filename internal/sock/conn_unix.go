@@ -3,67 +3,61 @@
 package sock
 
 import (
-	"errors"
 	"net"
+	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 type handle = int
 
-// control runs f on the descriptor of c.
-func control(c net.Conn, f func(fd uintptr) error) error {
-	sc, ok := c.(syscall.Conn)
-	if !ok {
-		return errors.ErrUnsupported
-	}
-	raw, err := sc.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return run(raw, f)
-}
+// CanDup reports whether Dup works on this system.
+const CanDup = true
 
 // Errno makes err match the usual error numbers of package syscall.
 func Errno(err error) error { return err }
 
-// MSS is the size of the segments that TCP sends on c, or 0 if it does not say.
-func MSS(c net.Conn) (mss int) {
-	if control(c, func(fd uintptr) (err error) {
-		mss, err = syscall.GetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG)
-		return err
-	}) != nil {
-		return 0
-	}
-	return mss
+// Dup returns a descriptor for c's socket. Closing c then takes the socket out
+// of Go's poller.
+func Dup(c net.Conn) (FD, error) {
+	var dup int
+	err := control(c, func(fd uintptr) (err error) {
+		dup, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+		return os.NewSyscallError("dup", err)
+	})
+	return FD(dup), err
 }
 
-// TryWriter returns a function that writes to c what fits without blocking, or
-// nil if c has no such way. It is for one goroutine at a time.
-func TryWriter(c net.Conn) func([]byte) (int, error) {
-	tcp, ok := c.(*net.TCPConn)
-	if !ok {
-		return nil
-	}
-	raw, err := tcp.SyscallConn()
+// Reserve gets what a Socket for c needs, while failing is still easy. c can be
+// used until Detach.
+func Reserve(c net.Conn, native bool) (*Socket, error) {
+	fd, err := Dup(c)
 	if err != nil {
-		return nil
+		return nil, err
 	}
-	var (
-		buf    []byte
-		n      int
-		failed error
-	)
-	write := func(fd uintptr) bool {
-		n, failed = syscall.Write(int(fd), buf)
-		return true
+	return &Socket{FD: fd, native: native, conn: c}, nil
+}
+
+// Detach ends the use of the net.Conn.
+func (s *Socket) Detach() {
+	_ = s.conn.Close() // the socket lives on in FD
+	s.conn = nil
+}
+
+// Close closes the socket, with a RST if reset is set.
+func (s *Socket) Close(reset bool) {
+	if s.conn != nil {
+		s.Detach()
 	}
-	return func(b []byte) (int, error) {
-		buf = b
-		err := raw.Write(write)
-		buf = nil
-		if errno, _ := failed.(syscall.Errno); err != nil || errno == syscall.EAGAIN || errno == syscall.EINTR { //nolint:errorlint // never wrapped
-			return 0, err
-		}
-		return max(n, 0), failed
-	}
+	s.FD.Close(reset)
+}
+
+// Blocking hands the socket back to Go's poller. Close the result in place of s.
+func (s *Socket) Blocking() BlockingConn { return os.NewFile(uintptr(s.FD), "tcp") }
+
+// LimitMSS caps the segments of a socket that has yet to connect or listen. It is
+// a best effort, as some systems take it only later.
+func LimitMSS(raw syscall.RawConn, mss int) {
+	_ = run(raw, func(fd uintptr) error { return unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG, mss) })
 }

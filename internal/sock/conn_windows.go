@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/windows"
 )
@@ -42,8 +43,42 @@ func Errno(err error) error {
 	return err
 }
 
-// MSS is the size of the segments that TCP sends on c, or 0 if it does not say.
-func MSS(net.Conn) int { return 0 }
+// CanDup reports whether Dup works on this system. Here Go's sockets are tied to
+// a completion port.
+const CanDup = false
 
-// TryWriter returns nil, as overlapped sockets have no write that gives up.
-func TryWriter(net.Conn) func([]byte) (int, error) { return nil }
+func Dup(net.Conn) (FD, error) { return 0, errors.ErrUnsupported }
+
+// Reserve gets what a Socket for c needs, while failing is still easy. c can be
+// used until Detach.
+//
+// The Socket shares c's handle. Calls that are not overlapped never reach Go's
+// completion port, and those that are ignore non-blocking mode.
+func Reserve(c net.Conn, _ bool) (*Socket, error) {
+	s := &Socket{conn: c}
+	err := control(c, func(fd uintptr) error {
+		s.FD = FD(fd)
+		return s.setNonblocking()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Detach ends the use of the net.Conn.
+func (s *Socket) Detach() { _ = s.conn.SetDeadline(time.Time{}) } // the first read will find any fault
+
+// Close closes the socket, with a RST if reset is set.
+func (s *Socket) Close(reset bool) {
+	if tcp, ok := s.conn.(*net.TCPConn); ok && reset {
+		_ = tcp.SetLinger(0) // a FIN will do instead
+	}
+	_ = s.conn.Close() // the handle is gone either way
+}
+
+// Blocking hands the socket back to Go's poller. Close the result in place of s.
+func (s *Socket) Blocking() BlockingConn { return s.conn }
+
+// LimitMSS does nothing, as Windows does not let a program set the MSS.
+func LimitMSS(syscall.RawConn, int) {}

@@ -1,6 +1,11 @@
-// Package sock is the socket work that package net does not offer: on Linux,
-// TCP descriptors outside Go's poller, with private epoll sets to watch them;
-// and on every system, a few options and portable error numbers.
+// Package sock is the socket work that package net does not offer: TCP sockets
+// outside Go's poller, sets that tell which of them are ready, a few options, and
+// portable error numbers.
+//
+// Most things come in two forms. The native one uses what only Linux has: epoll,
+// timer descriptors, gathering writes and MSG_EOR. The portable one uses only
+// poll, read and write, or their Winsock equivalents, so that tests on Linux run
+// the very code that macOS and BSD do.
 package sock
 
 import (
@@ -9,8 +14,8 @@ import (
 	"syscall"
 )
 
-// An FD is a non-blocking TCP socket that Go's poller does not know. Its calls
-// never block, and so do not tell the scheduler.
+// An FD is a non-blocking socket that Go's poller does not watch. Handles on
+// Windows fit in 32 bits too.
 type FD int32
 
 // Events is a set of conditions to watch a descriptor for.
@@ -22,9 +27,6 @@ const (
 	Writable
 )
 
-// MaxReady is how many descriptors one call of [Set.Ready] reports.
-const MaxReady = 32
-
 func run(raw syscall.RawConn, f func(fd uintptr) error) error {
 	var inner error
 	if err := raw.Control(func(fd uintptr) { inner = f(fd) }); err != nil {
@@ -33,17 +35,27 @@ func run(raw syscall.RawConn, f func(fd uintptr) error) error {
 	return inner
 }
 
+// control runs f on the descriptor of c.
+func control(c net.Conn, f func(fd uintptr) error) error {
+	sc, ok := c.(syscall.Conn)
+	if !ok {
+		return errors.ErrUnsupported
+	}
+	raw, err := sc.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return run(raw, f)
+}
+
 // With calls f with the socket under c, if it has one. It sees through wrappers
 // that have a NetConn method, as tls.Conn does.
 func With(c net.Conn, f func(FD)) {
-	switch c := c.(type) {
-	case interface{ NetConn() net.Conn }:
-		With(c.NetConn(), f)
-	case *net.TCPConn:
-		if raw, err := c.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { f(FD(fd)) }) // a closed conn has none
-		}
+	if wrapper, ok := c.(interface{ NetConn() net.Conn }); ok {
+		With(wrapper.NetConn(), f)
+		return
 	}
+	_ = control(c, func(fd uintptr) error { f(FD(fd)); return nil }) // a closed conn has none
 }
 
 // SetBuffers sets the size of both of a socket's buffers. TCP scales its window

@@ -78,7 +78,7 @@ func (s *scratch) addInline(sgl []verbs.SGE) C.int {
 	return 1
 }
 
-var opcodes = [verbs.OpRecv]C.uint32_t{
+var opcodes = [...]C.uint32_t{
 	verbs.OpSend:            C.IBV_WR_SEND,
 	verbs.OpSendInvalidate:  C.IBV_WR_SEND_WITH_INV,
 	verbs.OpWrite:           C.IBV_WR_RDMA_WRITE,
@@ -174,7 +174,7 @@ func (q *qp) postSends(wrs []verbs.SendWR, windowKey verbs.RKey) (n int, err err
 		if wr.Flags&verbs.Inline != 0 && length > 0 {
 			r.flags |= C.IBV_SEND_INLINE
 			r.num_sge = room.addInline(wr.SGL)
-		} else if wr.Op < verbs.OpLocalInvalidate {
+		} else if check.Op(wr.Op).Kind != check.Local {
 			r.num_sge = room.add(wr.SGL)
 		}
 		*sq.slot(seq) = slot{id: wr.ID, op: wr.Op, signaled: wr.Flags&verbs.Unsignaled == 0}

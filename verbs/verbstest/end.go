@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -235,7 +236,7 @@ func terminated(requester, responder *end, codes ...string) {
 func (e *end) refused(wr verbs.SendWR, allowed ...verbs.Status) {
 	e.f.Helper()
 	switch {
-	case wr.Op <= verbs.OpWriteImm && e.Transport == verbs.IWARP:
+	case check.Op(wr.Op).Kind == check.Data && e.Transport == verbs.IWARP:
 		// A Send or Write is complete once TCP has it, and the error comes later.
 		allowed = append(allowed, verbs.StatusOK, verbs.StatusFlushed)
 		if e.departs(overtakenSend) {

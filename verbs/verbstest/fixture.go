@@ -47,8 +47,14 @@ func within(t *testing.T, cfg *Config, run func(*fixture)) {
 		cancel()
 		f.running.Wait()
 		for _, n := range []*node{f.client, f.server} {
-			if n != nil {
-				assert.NoError(t, n.provider.Close())
+			if n == nil {
+				continue
+			}
+			// A test may end while a peer's refusal of its last request is on the way.
+			err := n.provider.Close()
+			_, refused := errors.AsType[*verbs.TerminateError](err)
+			if !errors.Is(err, verbs.ErrUndelivered) || !refused && !errors.Is(err, verbs.ErrConnectionLost) {
+				assert.NoError(t, err)
 			}
 		}
 	}()

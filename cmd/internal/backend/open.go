@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"slices"
 	"sync"
@@ -29,7 +28,7 @@ func (o *Options) Open() (verbs.Provider, error) {
 		return iwarp.Open(iwarp.Config{Backend: "ibv"})
 	}
 	cfg, p := plan.config, &provider{release: func() error { return nil }}
-	cfg.Logger = slog.New(&strangerNotice{w: stderr{o}})
+	cfg.Hooks = append(slices.Clip(cfg.Hooks), emul.Hooks{Dropped: nonIWARPWarning(stderr{o})})
 	if v, ok := plan.values["log"]; ok {
 		if cfg.Logger, err = emulopt.Logger(stderr{o}, v.Text); err != nil {
 			return nil, v.Wrap(err)

@@ -1,0 +1,119 @@
+// Package workq holds the send and receive queues of a QP, and is what a transport
+// sees of one. It knows no transport.
+//
+// All of it needs the QP's lock, except a [SharedQueue], whose own lock comes after.
+package workq
+
+import (
+	"log/slog"
+	"math/bits"
+
+	"github.com/goiwarp/iwarp/emul/internal/memory"
+	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/verbs"
+)
+
+// An Owner is the QP that a Pair belongs to. Its methods must not block.
+type Owner interface {
+	// CompleteSend finishes the oldest send request, which has succeeded.
+	// CompleteReceive does so for the current receive. Either can end the QP.
+	CompleteSend()
+	CompleteReceive(wc verbs.Completion, solicited bool)
+	// Ended flushes all work, because the transport has ended. The event may be 0.
+	Ended(cause error, event verbs.EventType)
+
+	// Placing is called, if Pair.Watched is set, before a peer changes b.
+	Placing(b []byte)
+	// NoReceive tells of a message that came before its receive was posted, and
+	// SendsFirst of a responder that has work while the initiator stays silent.
+	NoReceive()
+	SendsFirst()
+	Log(level slog.Level, msg string, args ...any)
+}
+
+// A Pair is the queues of one QP, and the memory that they may use.
+type Pair struct {
+	Owner  Owner
+	Memory memory.View
+	Send   SendQueue
+	Recv   RecvQueue    // unused with Shared
+	Shared *SharedQueue // or nil
+
+	// Current is the receive that a message is filling, if HasCurrent is set.
+	Current    Receive
+	HasCurrent bool
+	// ReadSink is what the sink of a Read must allow.
+	ReadSink verbs.Access
+	Watched  bool
+
+	Sent, Received Traffic
+}
+
+// Traffic has the fields of emul.Traffic.
+type Traffic struct {
+	Sends, Writes                   uint64
+	ReadRequests, ReadResponses     uint64
+	Immediates                      uint64
+	AtomicRequests, AtomicResponses uint64
+	Terminates                      uint64
+	FPDUs, DataBytes, WireBytes     uint64
+}
+
+// TakeReceive makes sure that there is a Current receive, if one has been posted.
+func (p *Pair) TakeReceive() bool {
+	switch {
+	case p.HasCurrent:
+	case p.Shared != nil:
+		p.HasCurrent = p.Shared.take(&p.Current)
+	default:
+		p.HasCurrent = p.Recv.Take(&p.Current)
+	}
+	return p.HasCurrent
+}
+
+// ReceiveList is the memory of the Current receive.
+func (p *Pair) ReceiveList() memory.List {
+	l := memory.List{SGL: p.Current.SGL, In: p.Memory.Domain, Need: verbs.LocalWrite}
+	if p.Shared != nil {
+		l.In = p.Shared.Domain
+	}
+	return l
+}
+
+// ListOf is the memory of a request that is not inline.
+func (p *Pair) ListOf(r *Request) memory.List {
+	l := memory.List{SGL: r.SGL, In: p.Memory.Domain}
+	switch r.Kind {
+	case check.Read:
+		l.Need = p.ReadSink
+	case check.Atomic:
+		l.Need = verbs.LocalWrite
+	}
+	return l
+}
+
+// Prepare checks a request's memory, or runs a local request. A failure changes
+// nothing, and comes with the status to give the request.
+func (p *Pair) Prepare(r *Request) (verbs.Status, error) {
+	switch {
+	case r.Op == verbs.OpBindMW:
+		return verbs.StatusBindError, p.Memory.Bind(r.window, r.region, r.Remote, int(r.operands[0]), verbs.Access(r.operands[1]))
+	case r.Op == verbs.OpLocalInvalidate:
+		return verbs.StatusLocalProtection, p.Memory.Invalidate(r.Invalidate(), false)
+	case r.Flags&verbs.Inline != 0:
+		return verbs.StatusOK, nil
+	}
+	return verbs.StatusLocalProtection, p.Memory.Check(p.ListOf(r))
+}
+
+// Gather appends n bytes at offset of a Send's or Write's data to parts, and pins
+// their regions.
+func (p *Pair) Gather(parts [][]byte, held *memory.Pins, r *Request, offset uint32, n int) ([][]byte, error) {
+	if r.Flags&verbs.Inline != 0 {
+		return append(parts, r.SGL[0].Buf[offset:][:n]), nil
+	}
+	return p.Memory.Span(parts, held, memory.List{SGL: r.SGL, In: p.Memory.Domain}, uint64(offset), n)
+}
+
+// ringSize is the least power of two that holds depth slots.
+func ringSize(depth int) int { return 1 << bits.Len(uint(depth-1)) }

@@ -1,0 +1,6 @@
+//go:build !race && unix
+
+package sock
+
+func raceRelease()   {}
+func raceAcquire(FD) {}
