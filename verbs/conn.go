@@ -137,6 +137,12 @@ func (c *Conn) Do(ctx context.Context, wr SendWR) error {
 	return c.run(ctx, wr)
 }
 
+// These two repeat the table of package check, which imports this one.
+
+func hasResponse(op Opcode) bool {
+	return op == OpRead || op == OpFetchAdd || op == OpCmpSwap || op == OpMaskedFetchAdd || op == OpMaskedCmpSwap
+}
+
 func consumesReceive(op Opcode) bool {
 	return op == OpSend || op == OpSendInvalidate || op == OpWriteImm
 }
@@ -183,7 +189,7 @@ func (c *Conn) run(ctx context.Context, wr SendWR) error {
 	switch {
 	case err != nil:
 		c.closing.due = due
-	case wr.Op >= OpRead && wr.Op <= OpMaskedCmpSwap:
+	case hasResponse(wr.Op):
 		c.closing.confirm(due) // the peer answered after it had placed all before
 	}
 	return err

@@ -139,9 +139,10 @@ func (c *Conn) owesAnswer() bool {
 }
 
 // postAnswer leaves the answer owed if the program has filled the send queue.
-// Polling SendCQ, which is what frees a slot, comes here again.
+// It does so too while another caller is polling SendCQ and two answers hold their
+// slots, or more would pile up. Polling SendCQ, which frees slots, comes here again.
 func (c *Conn) postAnswer() {
-	if !c.owesAnswer() || c.QP.Err() != nil {
+	if !c.owesAnswer() || c.QP.Err() != nil || c.sends.pending >= 2 && c.sends.poller.Busy() {
 		return
 	}
 	switch err := c.sends.post(c.control(controlAnswer, 0)); {

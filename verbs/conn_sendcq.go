@@ -105,9 +105,7 @@ func (s *sendCQ) filter(wcs []Completion) (n int) {
 			}
 		}
 	}
-	if len(wcs) > 0 {
-		s.c.postAnswer()
-	}
+	s.c.postAnswer()
 	return n
 }
 

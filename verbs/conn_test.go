@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -305,4 +306,26 @@ func TestPeerThatBreaksFlowControl(t *testing.T) {
 			assert.False(t, errors.Is(err, verbs.ErrDisconnected))
 		})
 	}
+}
+
+// A caller that polls SendCQ can lose its processor, and nobody else may then free slots.
+func TestAnswersDoNotFillTheSendQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := emultest.NewPair(t, emultest.PairConfig{Conn: verbs.ConnConfig{Receives: 1}})
+		release, errs := make(chan struct{}), make(chan error)
+		verbs.DelaySendWaits(p.Server, release)
+		const count = 300
+		go func() { _, err := p.Server.SendCQ.Wait(t.Context(), make([]verbs.Completion, 1)); errs <- err }()
+		go func() { _, err := sendAll(t.Context(), p.Client, count); errs <- err }()
+		go func() { _, err := recvAll(t, p.Server, count, 0); errs <- err }()
+		synctest.Wait()
+		wrs := slices.Repeat([]verbs.SendWR{{Op: verbs.OpWrite, Flags: verbs.Unsignaled}}, verbs.DefaultQueueDepth)
+		wrs[len(wrs)-1].Flags = 0
+		_, err := p.Server.QP.PostSend(wrs)
+		assert.NoError(t, err)
+		close(release)
+		for range 3 {
+			assert.NoError(t, <-errs)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"bytes"
+	"context"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -28,4 +29,19 @@ func FuzzTrailer(f *testing.F) {
 		require.NoError(t, err)
 		require.Equal(t, want, got)
 	})
+}
+
+// DelaySendWaits keeps each Wait on c's send CQ from starting until release is closed.
+func DelaySendWaits(c *Conn, release <-chan struct{}) {
+	c.sends.poller.CQ = delayedCQ{c.sends.CQ, release}
+}
+
+type delayedCQ struct {
+	CQ
+	release <-chan struct{}
+}
+
+func (d delayedCQ) Wait(ctx context.Context, wcs []Completion) (int, error) {
+	<-d.release
+	return d.CQ.Wait(ctx, wcs)
 }

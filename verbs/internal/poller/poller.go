@@ -26,6 +26,9 @@ type Poller[C any] struct {
 	waiting, spare []chan struct{}
 }
 
+// Busy reports whether a caller is taking completions.
+func (p *Poller[C]) Busy() bool { return p.busy }
+
 // Poll is CQ.Poll, but takes nothing while another caller is taking.
 func (p *Poller[C]) Poll(wcs []C) (int, error) {
 	if p.busy {
