@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -14,17 +13,21 @@ import (
 // what a limit is about.
 var ErrIncomparable = errors.New("the runs cannot be compared")
 
-// A Change is one figure at one size, in two runs.
+// A Change is one figure at one size, in two runs or sweeps.
 type Change struct {
-	Size      int
-	Figure    string // such as "p99" or "bandwidth"
-	Unit      string
-	Base, New float64
+	Size   int    `json:"size"`
+	Figure string `json:"figure"` // such as "p99" or "bandwidth"
+	Unit   string `json:"unit"`
+	// Base and New are medians, if there are repeats.
+	Base float64 `json:"base"`
+	New  float64 `json:"new"`
+	// Noise is nil if neither side has repeats.
+	Noise *Noise `json:"noise,omitempty"`
 	// Unconfirmed is set if either figure is. See [Result.Unconfirmed].
-	Unconfirmed bool
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// Limits are those on this figure, and Broken is set if New is beyond any.
-	Limits []Limit
-	Broken bool
+	Limits []Limit `json:"limits,omitempty"`
+	Broken bool    `json:"broken"`
 }
 
 // Err says why the report is not that of a whole, successful run, or is nil.
@@ -46,95 +49,95 @@ func (r *Report) Unconfirmed() bool {
 }
 
 // Compare sets the figures of a new run beside those of a base run, and holds
-// them to the limits at every size. It fails if either report has an Err, and
-// with [ErrIncomparable] if their test, backend, role, settings or sizes differ.
-// The hosts may differ. It also fails with [ErrIncomparable] if a limit would rest
-// on an unconfirmed figure.
+// them to the limits. It fails if either report has an Err, and with
+// [ErrIncomparable] if they have any [Differences] or [CompareSweeps] does.
 func Compare(base, next *Report, limits ...Limit) ([]Change, error) {
 	if err := cmp.Or(base.Err(), next.Err()); err != nil {
 		return nil, err
 	}
-	if differ := differences(base, next); differ != nil {
-		return nil, fmt.Errorf("%w: %s", ErrIncomparable, strings.Join(differ, "; "))
+	a, b := Sweeps(base)[0], Sweeps(next)[0]
+	if err := Incomparable(Differences(a, b)); err != nil {
+		return nil, err
+	}
+	return CompareSweeps(a, b, limits...)
+}
+
+// Incomparable returns an [ErrIncomparable] that names the differences, or nil if
+// there are none.
+func Incomparable(differences []Difference) error {
+	if len(differences) == 0 {
+		return nil
+	}
+	texts := make([]string, len(differences))
+	for i, d := range differences {
+		texts[i] = d.String()
+	}
+	return fmt.Errorf("%w: %s", ErrIncomparable, strings.Join(texts, "; "))
+}
+
+// CompareSweeps is [Compare] at the sizes that two sweeps share, whatever their
+// [Differences]. If each has one size, those are compared, under the new one. It fails
+// with [ErrIncomparable] if they share no size, if only one measured latency, or if
+// the figure of a limit is missing or unconfirmed.
+func CompareSweeps(base, next Sweep, limits ...Limit) (changes []Change, err error) {
+	for _, r := range slices.Concat(base.Runs, next.Runs) {
+		if err := r.Err(); err != nil {
+			return nil, err
+		}
+	}
+	pairs := pairPoints(base, next)
+	if len(pairs) == 0 {
+		return nil, fmt.Errorf("%w: they share no size: %v and %v", ErrIncomparable, base.sizes(), next.sizes())
+	}
+	if a, b := base.Runs[0].Test, next.Runs[0].Test; strings.HasSuffix(a, "_bw") != strings.HasSuffix(b, "_bw") {
+		return nil, fmt.Errorf("%w: only one measures latency: %v", ErrIncomparable, Difference{"test", a, b})
 	}
 	metrics := slices.Clone(standardMetrics)
 	for _, l := range limits {
-		if l.metric.scale == nil {
+		switch {
+		case l.metric.scale == nil:
 			return nil, errors.New("a Limit must come from AtMost or AtLeast")
-		}
-		if !slices.ContainsFunc(metrics, func(m metric) bool { return m.name == l.metric.name }) {
+		case l.oneSize && !slices.ContainsFunc(pairs, func(pair [2]Point) bool { return pair[1].Size == l.size }):
+			return nil, fmt.Errorf("%w: there is a limit on %s at size %d, which they do not share", ErrIncomparable, l.metric.name, l.size)
+		case !slices.ContainsFunc(metrics, func(m metric) bool { return m.name == l.metric.name }):
 			metrics = append(metrics, l.metric)
 		}
 	}
-	var changes []Change
-	for i := range base.Results {
+	for _, pair := range pairs {
 		for _, m := range metrics {
-			c := Change{Size: base.Results[i].Size, Figure: m.name, Unit: m.scale.unit,
-				Base: m.value(&base.Results[i]), New: m.value(&next.Results[i])}
-			inBase, inNew := base.Results[i].Unconfirmed, next.Results[i].Unconfirmed
-			c.Unconfirmed = inBase || inNew
-			for _, l := range limits {
-				if l.metric.name != m.name {
-					continue
-				}
-				if inNew || inBase && l.factor != 0 {
-					return nil, fmt.Errorf("%w: there is a limit on %s, but at size %d that figure is unconfirmed: "+
-						"it may count data that had not arrived; measure with iwarp at both ends", ErrIncomparable, m.name, c.Size)
-				}
-				c.Limits, c.Broken = append(c.Limits, l), c.Broken || !l.allows(c.Base, c.New)
+			c, err := compareFigure(pair[0], pair[1], m, limits)
+			if err != nil {
+				return nil, err
 			}
 			if !math.IsNaN(c.Base) && !math.IsNaN(c.New) {
 				changes = append(changes, c)
-			} else if c.Limits != nil {
-				return nil, fmt.Errorf("%w: there is a limit on %s, but no such figure at size %d", ErrIncomparable, m.name, c.Size)
 			}
 		}
 	}
 	return changes, nil
 }
 
-func differences(base, next *Report) (differ []string) {
-	check := func(what, a, b string) {
-		if a != b {
-			differ = append(differ, fmt.Sprintf("%s is %s in the base run and %s in the new one", what, a, b))
+func compareFigure(base, next Point, m metric, limits []Limit) (Change, error) {
+	a, b := base.sample(m.value), next.sample(m.value)
+	c := Change{
+		Size: next.Size, Figure: m.name, Unit: m.scale.unit, Base: summarize(a).Median, New: summarize(b).Median,
+		Unconfirmed: base.Unconfirmed() || next.Unconfirmed(),
+	}
+	missing := len(a.Values) == 0 || len(b.Values) == 0
+	if !missing && len(a.Values)+len(b.Values) > 2 {
+		c.Noise = newNoise(a, b)
+	}
+	for _, l := range limits {
+		switch {
+		case l.metric.name != m.name || l.oneSize && l.size != c.Size:
+			continue
+		case next.Unconfirmed() || base.Unconfirmed() && l.factor != 0:
+			return c, fmt.Errorf("%w: there is a limit on %s, but at size %d that figure is unconfirmed: "+
+				"it may count data that had not arrived; measure with iwarp at both ends", ErrIncomparable, m.name, c.Size)
+		case missing:
+			return c, fmt.Errorf("%w: there is a limit on %s, but no such figure at size %d", ErrIncomparable, m.name, c.Size)
 		}
+		c.Limits, c.Broken = append(c.Limits, l), c.Broken || !l.allows(c.Base, c.New)
 	}
-	if check("the test", base.Test, next.Test); differ != nil {
-		return differ
-	}
-	check("the backend", base.Backend, next.Backend)
-	if base.Role != "" && next.Role != "" {
-		check("the role", base.Role, next.Role)
-	}
-	setting := func(r *Report, name string) string {
-		if value, ok := r.Config[name]; ok {
-			return settingText(value)
-		}
-		return "unset"
-	}
-	names := slices.AppendSeq(slices.Collect(maps.Keys(base.Config)), maps.Keys(next.Config))
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		check("the setting "+name, setting(base, name), setting(next, name))
-	}
-	if differ != nil {
-		return differ
-	}
-	if check("the list of sizes", sizeList(base), sizeList(next)); differ != nil {
-		return differ
-	}
-	for i, res := range base.Results {
-		if kind := next.Results[i].LatencyKind; kind != "" && res.LatencyKind != "" && differ == nil {
-			check("the latency", string(res.LatencyKind), string(kind))
-		}
-	}
-	return differ
-}
-
-func sizeList(r *Report) string {
-	var sizes []int
-	for _, res := range r.Results {
-		sizes = append(sizes, res.Size)
-	}
-	return fmt.Sprint(sizes)
+	return c, nil
 }

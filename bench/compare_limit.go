@@ -38,11 +38,19 @@ const mib = 1 << 20
 
 func latencyMetric(name string, field func(*Latency) float64) metric {
 	return metric{name, latencyScale, func(r *Result) float64 {
-		if r.Latency == nil {
+		if r.Latency == nil || r.Latency.Partial && field(r.Latency) == 0 {
 			return math.NaN()
 		}
 		return field(r.Latency)
 	}}
+}
+
+// rate is NaN in place of a zero that only means that a latency came with no rates.
+func (r *Result) rate(v float64) float64 {
+	if v == 0 && r.Latency != nil && r.MessagesPerSecond == 0 {
+		return math.NaN()
+	}
+	return v
 }
 
 var standardMetrics = []metric{
@@ -52,8 +60,8 @@ var standardMetrics = []metric{
 	latencyMetric("p99", func(l *Latency) float64 { return l.P99 }),
 	latencyMetric("p999", func(l *Latency) float64 { return l.P999 }),
 	latencyMetric("max", func(l *Latency) float64 { return l.Max }),
-	{"rate", rateScale, func(r *Result) float64 { return r.MessagesPerSecond }},
-	{"bandwidth", bandwidthScale, func(r *Result) float64 { return r.BytesPerSecond / mib }},
+	{"rate", rateScale, func(r *Result) float64 { return r.rate(r.MessagesPerSecond) }},
+	{"bandwidth", bandwidthScale, func(r *Result) float64 { return r.rate(r.BytesPerSecond / mib) }},
 }
 
 var (
@@ -88,7 +96,19 @@ type Limit struct {
 	metric metric
 	// The bound is base*factor + offset.
 	factor, offset float64
+	// If oneSize is set, the limit holds only at size.
+	oneSize bool
+	size    int
 }
+
+// At returns the limit for one size only.
+func (l Limit) At(size int) Limit {
+	l.oneSize, l.size = true, size
+	return l
+}
+
+// MarshalText gives the bound as it was written.
+func (l Limit) MarshalText() ([]byte, error) { return []byte(l.text), nil }
 
 // AtMost parses a bound on a latency: "p99=20us", or relative to the base run,
 // "p99=+10%" or "p99=+2us". The figure is mean, min, max or any percentile.

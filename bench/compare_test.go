@@ -61,7 +61,7 @@ func TestCompareRefusesUnlikeRuns(t *testing.T) {
 		"the role is loopback":                               func(r *Report) { r.Role = "client" },
 		"the setting crc is unset in the base run and off":   func(r *Report) { r.Config["crc"] = "off" },
 		"the setting poll is true in the base run and unset": func(r *Report) { delete(r.Config, "poll") },
-		"sizes is [64] in the base run and [64 64]":          func(r *Report) { r.Results = append(r.Results, r.Results[0]) },
+		"sizes is [64] in the base run and [64 65]":          func(r *Report) { r.Results = append(r.Results, Result{Size: 65, Iterations: 1}) },
 		"the latency is half_round_trip":                     func(r *Report) { r.Results[0].LatencyKind = RoundTrip },
 		"a limit on p90, but no such figure":                 func(r *Report) { r.Results[0].Histogram = nil },
 	} {

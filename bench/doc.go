@@ -14,5 +14,6 @@
 //
 // A test gives a [Result] for each message size. A [Report] holds them with the
 // backend, settings and host that produced them, and is written as JSON, as CSV
-// or in Go's benchmark format. [ReadReports] and [Compare] hold one run to another.
+// or in Go's benchmark format. [ReadReports] reads those files and perftest's.
+// [Compare] holds one run to another, and [CompareSweeps] does so for repeated runs.
 package bench

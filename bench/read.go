@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/goiwarp/iwarp/bench/internal/stockfile"
 	"github.com/goiwarp/iwarp/internal/capacity"
 )
 
@@ -18,8 +19,9 @@ import (
 const maxReportFile = 256 << 20
 
 // ReadReports reads what [Report.WriteJSON] wrote: one report, or several in a
-// row. The text may have been saved again with a byte order mark, as UTF-8 or as
-// UTF-16.
+// row. It also reads the file of --out_json, and perftest's own JSON or terminal
+// output, whose reports have the backend [Perftest]. The text may have been saved
+// again with a byte order mark, as UTF-8 or as UTF-16.
 func ReadReports(r io.Reader) ([]*Report, error) {
 	data, err := readAll(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
@@ -33,33 +35,76 @@ func ReadReports(r io.Reader) ([]*Report, error) {
 	switch text := bytes.TrimSpace(data); {
 	case len(text) == 0:
 		return nil, errors.New("the file is empty; did the run fail before it printed a result?")
-	case bytes.Contains(text[:min(len(text), 64)], []byte("test_info")):
-		return nil, errors.New("this is perftest's format; run the test again with --json")
 	case bytes.IndexByte(text[:min(len(text), 2)], 0) >= 0:
 		return nil, errors.New("not an iwarp result: it is binary, or UTF-16 with no byte order mark; save it as UTF-8")
 	case text[0] != '{':
-		return nil, fmt.Errorf("not an iwarp result: it starts with %+q, not with a JSON object; run the test with --json, and save only stdout",
-			text[:min(len(text), 24)])
+		return readTables(data)
 	}
 
 	var reports []*Report
-	for in := json.NewDecoder(bytes.NewReader(data)); ; {
-		var object json.RawMessage
-		var syntax *json.SyntaxError
-		switch err := in.Decode(&object); {
-		case err == io.EOF:
-			return reports, nil
-		case errors.As(err, &syntax):
-			return nil, fmt.Errorf("not valid JSON at line %d: %w", 1+bytes.Count(data[:min(syntax.Offset, int64(len(data)))], []byte("\n")), err)
-		case err != nil:
-			return nil, errors.New("the file is truncated: it ends in the middle of the JSON object")
-		}
-		report, err := parseReport(object)
+	for at := 0; len(bytes.TrimSpace(data[at:])) > 0; {
+		report, length, err := readObject(data, at)
 		if err != nil {
 			return nil, err
 		}
-		reports = append(reports, report)
+		reports, at = append(reports, report), at+length
 	}
+	return reports, nil
+}
+
+// readObject reads the JSON object at an offset, ours or perftest's.
+func readObject(data []byte, at int) (report *Report, length int, err error) {
+	var object json.RawMessage
+	var syntax *json.SyntaxError
+	in := json.NewDecoder(bytes.NewReader(data[at:]))
+	switch err = in.Decode(&object); {
+	case err == nil:
+		report, err = parseObject(object)
+		return report, int(in.InputOffset()), err
+	case !errors.As(err, &syntax):
+		return nil, 0, stockfile.ErrTruncated
+	}
+	end := min(at+int(syntax.Offset), len(data))
+	if !stockfile.StartsJSON(data[at:]) || bytes.Contains(data[at:end], []byte(`"iwarp":`)) {
+		return nil, 0, fmt.Errorf("not valid JSON at line %d: %w", 1+bytes.Count(data[:end], []byte("\n")), err)
+	}
+	run, length, err := stockfile.ParseJSON(data[at:])
+	return stockReport(run), length, err
+}
+
+func parseObject(object []byte) (*Report, error) {
+	var outer struct {
+		Info  json.RawMessage `json:"test_info"`
+		Whole json.RawMessage `json:"iwarp"`
+	}
+	switch err := json.Unmarshal(object, &outer); {
+	case err != nil || outer.Info == nil:
+		return parseReport(object)
+	case outer.Whole != nil:
+		return parseReport(outer.Whole)
+	}
+	run, _, err := stockfile.ParseJSON(object)
+	return stockReport(run), err
+}
+
+func readTables(data []byte) (reports []*Report, err error) {
+	const perLine = 2 << 10 // a row, or a run, with its maps
+	if err := capacity.CheckMemory("reading it", perLine*int64(bytes.Count(data, []byte("\n")))); err != nil {
+		return nil, err
+	}
+	runs, err := stockfile.ParseTables(string(data))
+	if err != nil {
+		return nil, err
+	}
+	for _, run := range runs {
+		reports = append(reports, stockReport(run))
+	}
+	if reports == nil {
+		text := bytes.TrimSpace(data)
+		return nil, fmt.Errorf("not a result: it starts with %+q, not with a JSON object, and has no table of perftest's; "+
+			"run the test with --json, and save only stdout", text[:min(len(text), 24)])
+	}
+	return reports, nil
 }
 
 // readAll asks for the memory before each step in which its buffer doubles.

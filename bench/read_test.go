@@ -103,7 +103,7 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		{" \n", "empty"},
 		{text[:len(text)/2], "truncated"},
 		{text + text[:100], "truncated"},
-		{"{\ntest_info: {\ntest: Send_Latency_Test,\n", "perftest's format"},
+		{"{\ntest_info: {\ntest: Send_Latency_Test,\n", "truncated"},
 		{"Bytes 8936\x1b", `starts with "Bytes 8936\x1b"`},
 		{`{"name": "left-pad"}`, `no "schema"`},
 		{`{"schema": 1}`, `needs "test"`},
@@ -127,6 +127,9 @@ func TestBadFilesNameTheCause(t *testing.T) {
 func FuzzReadReports(f *testing.F) {
 	f.Add([]byte(fixtureText(f)))
 	f.Add([]byte(`{"schema":1,"test":"t","backend":"b","results":[{}],"Results":[]}`))
+	for _, text := range []string{quotedJSON, bareJSON, tableText(f)} {
+		f.Add([]byte(text))
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		reports, err := ReadReports(bytes.NewReader(data))
 		require.NotEqual(t, err == nil, reports == nil)
@@ -240,6 +243,7 @@ func TestAnEnginesResultIsCarriedWhole(t *testing.T) {
 	require.Equal(t, reflect.TypeFor[Result]().NumField(), reflect.TypeFor[measure.Result]().NumField())
 	want := readOne(t, fixtureText(t)).Results[0]
 	want.PeakBytesPerSecond, want.Unconfirmed, want.Samples = 1, true, []float64{2}
+	want.Inbound = &Rates{1, 2, 3}
 	for field, value := range reflect.ValueOf(want).Fields() {
 		require.False(t, value.IsZero(), field.Name)
 	}

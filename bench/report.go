@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"math"
 	"time"
 
 	"github.com/goiwarp/iwarp/bench/internal/measure"
@@ -15,7 +16,7 @@ const Schema = 1
 type Report struct {
 	Schema int    `json:"schema"`
 	Test   string `json:"test"`
-	// Backend is "emul", "ibv", or "tcp" for the tests on plain TCP.
+	// Backend is "emul", "ibv", "tcp" for the tests on plain TCP, or [Perftest].
 	Backend string `json:"backend"`
 	// Device is the name of the RDMA device that ran.
 	Device string `json:"device,omitempty"`
@@ -25,7 +26,7 @@ type Report struct {
 	Version string    `json:"version,omitempty"`
 	Time    time.Time `json:"time,omitzero"`
 	// Config holds the settings that affect the figures, as strings, numbers and
-	// booleans. Runs can be compared only if theirs are equal, so it has no
+	// booleans. Runs are compared by them, so it has no
 	// addresses, ports or file names.
 	Config  map[string]any `json:"config"`
 	Host    Host           `json:"host"`
@@ -63,6 +64,8 @@ type Result struct {
 	// Unconfirmed is set if the rates rest on local completions, which can come
 	// before the data has reached the peer. A perftest peer can make that necessary.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
+	// Inbound is the part of the rates that the peer sent, if traffic ran both ways.
+	Inbound *Rates `json:"inbound,omitempty"`
 
 	// Latency is nil, and LatencyKind and Histogram are empty, if there was no
 	// sample, as in a bandwidth test.
@@ -79,13 +82,23 @@ type Result struct {
 	GCCount int64 `json:"gc_count"`
 }
 
+// Rates are the figures of one direction.
+type Rates struct {
+	MessagesPerSecond  float64 `json:"messages_per_second"`
+	BytesPerSecond     float64 `json:"bytes_per_second"`
+	PeakBytesPerSecond float64 `json:"peak_bytes_per_second,omitempty"`
+}
+
 // newResult gives an engine's figures their public type.
 func newResult(m measure.Result) Result {
 	res := Result{
 		Size: m.Size, Iterations: m.Iterations, Seconds: m.Seconds,
 		MessagesPerSecond: m.MessagesPerSecond, BytesPerSecond: m.BytesPerSecond, PeakBytesPerSecond: m.PeakBytesPerSecond,
-		Unconfirmed: m.Unconfirmed, Latency: (*Latency)(m.Latency), LatencyKind: LatencyKind(m.LatencyKind),
+		Unconfirmed: m.Unconfirmed, Inbound: (*Rates)(m.Inbound), LatencyKind: LatencyKind(m.LatencyKind),
 		Samples: m.Samples, CPUPercent: m.CPUPercent, GCCount: m.GCCount,
+	}
+	if l := m.Latency; l != nil {
+		res.Latency = &Latency{Mean: l.Mean, Min: l.Min, P50: l.P50, P99: l.P99, P999: l.P999, Max: l.Max, Stddev: l.Stddev}
 	}
 	for _, b := range m.Histogram {
 		res.Histogram = append(res.Histogram, Bucket(b))
@@ -97,6 +110,17 @@ func newResult(m measure.Result) Result {
 // do not exceed, by nearest rank in the histogram. With no histogram it is NaN.
 func (r *Result) Percentile(p float64) float64 { return measure.Percentile(r.Histogram, p) }
 
+// Figure returns a figure by the name that a [Limit] gives it: a latency in
+// microseconds, "rate" in messages a second or "bandwidth" in MiB/s. It is NaN if the
+// result lacks it.
+func (r *Result) Figure(name string) float64 {
+	m, err := findMetric(name)
+	if err != nil {
+		return math.NaN()
+	}
+	return m.value(r)
+}
+
 // Latency summarises samples, in microseconds. A percentile is at most 0.1%
 // above the sample of that rank, and the other figures are exact.
 type Latency struct {
@@ -107,6 +131,9 @@ type Latency struct {
 	P999   float64 `json:"p999"`
 	Max    float64 `json:"max"`
 	Stddev float64 `json:"stddev"`
+	// Partial is set if a file gave only some figures, as perftest's does with -D.
+	// The others are zero.
+	Partial bool `json:"partial,omitempty"`
 }
 
 // LatencyKind says what span a latency figure covers.

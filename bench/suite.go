@@ -2,14 +2,12 @@ package bench
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"math"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/goiwarp/iwarp/bench/internal/errkind"
-	"github.com/goiwarp/iwarp/bench/internal/perftest"
 	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -42,7 +40,7 @@ func (t Test) fetches() bool { return t == ReadLat || t == ReadBW || t.atomic() 
 
 // A Suite is one end of a test. Only Test must be set: zero is perftest's
 // default everywhere else, and the comments name perftest's flags. Both ends
-// need the same values, down to Rate.
+// need the same values, down to WriteImm.
 //
 // The peer may be another Suite or perftest itself, run with -R.
 type Suite struct {
@@ -50,6 +48,8 @@ type Suite struct {
 	// Size (-s) is the bytes in a message. AllSizes (-a) runs 2, 4 and so on to 8 MiB.
 	Size     int
 	AllSizes bool
+	// Sizes (-s with a list) runs each of these, in rising order. The peer must be a Suite.
+	Sizes []int
 	// Iterations (-n) is the messages measured on each QP.
 	Iterations int
 	// Duration (-D) runs by the clock instead. The first and last Margin (-f) of it
@@ -75,7 +75,19 @@ type Suite struct {
 	// Rate paces a latency test at so many round trips a second. Each is timed from
 	// when it was due, so a stall counts against every message that it delays.
 	Rate int
+	// Endless (--run_infinitely) runs a bandwidth test until the client's context ends,
+	// and gives a result for each Duration, which is 5 s by default.
+	Endless bool
+	// Reversed (--reversed) has the server send and measure. WriteImm (--write_with_imm)
+	// has each Write take a receive, as a Send does. For both, the peer must be a Suite.
+	Reversed, WriteImm bool
 
+	// Gap (--latency_gap) is a pause before each round trip, which no sample includes.
+	Gap time.Duration
+	// RateLimit (--rate_limit) slows the sender of a bandwidth test.
+	RateLimit RateLimit
+	// Path is what perftest's flags say of the path between the ends.
+	Path Path
 	// Events (-e) blocks where the test would spin.
 	Events bool
 	// NoPeak (-N) leaves out the probes that measure peak bandwidth.
@@ -92,6 +104,34 @@ type Suite struct {
 	OnStart    func(Setup)
 	OnProgress func(size int, fraction float64)
 	OnResult   func(Result)
+}
+
+// A RateLimit bounds what one end sends, over all its QPs. Set at most one of the rates.
+type RateLimit struct {
+	BytesPerSecond, MessagesPerSecond float64
+	// Burst (--burst_size) is how many messages leave together on each QP. The default is 1.
+	Burst int
+}
+
+// A Path holds the settings of a RoCE or InfiniBand path. Zero and nil mean that the
+// flag was not given. A Suite connects through the connection manager, which chooses
+// the path from the address, so only RetryCount has an effect.
+type Path struct {
+	UseCM        bool   // -R
+	Connection   string // -c: "RC"
+	DevicePort   int    // -i
+	MTU          int    // -m, in bytes
+	GIDIndex     *int   // -x
+	Timeout      *int   // -u: 4.096 µs times 2 to this power
+	ServiceLevel int    // -S
+	TrafficClass int    // --tclass
+	HopLimit     *int   // -L
+	PKeyIndex    int    // --pkey_index
+	DestLID      int    // --dlid
+	FlowLabels   []int  // --flow_label, for the QPs in turn
+	LinkLayer    string // --force-link: "IB" or "Ethernet"
+	IPv6GID      bool   // --ipv6
+	RetryCount   int    // --retry_count, as in [verbs.ConnParams]
 }
 
 // Setup describes a test that is about to run.
@@ -132,18 +172,26 @@ func (s Suite) resolve() (Suite, error) {
 	if !t.tcp() && !t.sends() && !t.writes() && !t.fetches() {
 		return s, fmt.Errorf("there is no test %q", t)
 	}
-	if err := cmp.Or(s.checkRanges(), s.checkApplies()); err != nil {
+	if err := cmp.Or(s.checkRanges(), s.checkApplies(), s.RateLimit.check(), s.Path.check()); err != nil {
 		return s, err
 	}
+	s.Sizes = slices.Compact(slices.Sorted(slices.Values(s.Sizes)))
 	switch {
 	case t.atomic():
-		s.Size = atomicSize
+		s.Size, s.Sizes = atomicSize, nil
+	case len(s.Sizes) == 1:
+		s.Size, s.Sizes = s.Sizes[0], nil
+	case len(s.Sizes) > 1:
+		s.Size = slices.Max(s.Sizes)
 	case s.AllSizes:
 		s.Size = largestSweepSize
 	case t.Latency():
 		s.Size = cmp.Or(s.Size, 2)
 	default:
 		s.Size = cmp.Or(s.Size, 64<<10)
+	}
+	if s.Endless {
+		s.Duration, s.Margin, s.Warmup = cmp.Or(s.Duration, 5*time.Second), verbs.None, verbs.None
 	}
 	if s.Duration > 0 {
 		s.Margin = max(cmp.Or(s.Margin, (s.Duration/4).Truncate(time.Second)), 0)
@@ -158,7 +206,7 @@ func (s Suite) resolve() (Suite, error) {
 		s.TxDepth = cmp.Or(s.TxDepth, 1)
 	}
 	s.TxDepth, s.QPs, s.PostList = cmp.Or(s.TxDepth, 128), cmp.Or(s.QPs, 1), cmp.Or(s.PostList, 1)
-	if t.sends() {
+	if s.receives() {
 		// With one receive, there would be none while the answer is on its way.
 		s.RxDepth = max(cmp.Or(s.RxDepth, 512), 2)
 	}
@@ -166,7 +214,7 @@ func (s Suite) resolve() (Suite, error) {
 		fit := max(verifyBudget/s.Size, 1)
 		s.TxDepth, s.RxDepth, s.SignalEvery = min(s.TxDepth, fit), min(s.RxDepth, max(fit, 2)), 1
 	}
-	if s.Size > 8192 && !s.AllSizes && !s.Events {
+	if s.sizes()[0] > 8192 && !s.AllSizes && !s.Events {
 		s.SignalEvery = cmp.Or(s.SignalEvery, 1)
 	}
 	s.SignalEvery = min(cmp.Or(s.SignalEvery, 100), s.TxDepth)
@@ -177,7 +225,7 @@ func (s Suite) resolve() (Suite, error) {
 		return s, fmt.Errorf("two margins (-f) of %v leave nothing of a duration (-D) of %v", s.Margin, s.Duration)
 	case s.PostList > s.TxDepth:
 		return s, fmt.Errorf("the post list (-l) of %d is longer than the send queue (-t) of %d", s.PostList, s.TxDepth)
-	case t == SendBW && s.PostList > s.RxDepth/2:
+	case s.receives() && s.PostList > s.RxDepth/2:
 		return s, fmt.Errorf("the post list (-l) of %d is over half the receive queue (-r) of %d", s.PostList, s.RxDepth)
 	case s.KeepSamples && s.Iterations > maxKeptSamples:
 		return s, fmt.Errorf("a list of samples (-U, -H) can hold %d iterations (-n), not %d", maxKeptSamples, s.Iterations)
@@ -185,84 +233,13 @@ func (s Suite) resolve() (Suite, error) {
 	return s, nil
 }
 
-func (s Suite) checkRanges() error {
-	for _, f := range []struct {
-		name      string
-		v, lo, hi int
-	}{
-		{"the size (-s)", s.Size, 0, maxSuiteSize},
-		{"the number of iterations (-n)", s.Iterations, 0, math.MaxInt32},
-		{"the warm-up (--warmup)", s.Warmup, verbs.None, math.MaxInt32},
-		{"the send depth (-t)", s.TxDepth, 0, maxSuiteDepth},
-		{"the receive depth (-r)", s.RxDepth, 0, maxSuiteDepth},
-		{"the number of QPs (-q)", s.QPs, 0, perftest.MaxQPs},
-		{"the signaling interval (-Q)", s.SignalEvery, 0, maxSuiteDepth},
-		{"the post list (-l)", s.PostList, 0, maxSuiteDepth},
-		{"the inline size (-I)", s.Inline, 0, maxSuiteSize},
-		{"the number of outstanding requests (-o)", s.Outstanding, 0, maxSuiteDepth},
-		{"the rate (--rate)", s.Rate, 0, 1e9},
-	} {
-		if f.v < f.lo || f.v > f.hi {
-			return fmt.Errorf("%s is %d, but must be from %d to %d", f.name, f.v, f.lo, f.hi)
-		}
-	}
-	const longest = 365 * 24 * time.Hour
-	if s.Duration < 0 || s.Duration > longest || s.Margin < verbs.None {
-		return fmt.Errorf("the duration (-D) and margin (-f) are %v and %v, but must be from 0 to a year", s.Duration, s.Margin)
-	}
-	return nil
-}
-
-func (s Suite) checkApplies() error {
-	t := s.Test
-	stream := !t.Latency() && !t.tcp()
-	for _, f := range []struct {
-		name           string
-		given, applies bool
-	}{
-		{"a size (-s) other than 8", s.Size != 0 && s.Size != atomicSize, !t.atomic()},
-		{"a sweep of sizes (-a)", s.AllSizes, !t.atomic()},
-		{"a send depth (-t)", s.TxDepth > 1, t != TCPLat},
-		{"a receive depth (-r)", s.RxDepth > 1, t.sends()},
-		{"more than one QP (-q)", s.QPs > 1, stream},
-		{"traffic in both directions (-b)", s.Bidirectional, stream},
-		{"completion moderation (-Q)", s.SignalEvery > 1, stream},
-		{"a post list (-l)", s.PostList > 1, stream},
-		{"inline data (-I)", s.Inline > 0, t.sends() || t.writes()},
-		{"a limit on outstanding Reads (-o)", s.Outstanding > 0, t.fetches()},
-		{"a shared receive queue (--use-srq)", s.SRQ, t.sends()},
-		{"an atomic type (-A)", s.CmpSwap, t.atomic()},
-		{"pacing (--rate)", s.Rate > 0, t.Latency()},
-		{"a list of samples (-U, -H)", s.KeepSamples, t.Latency()},
-		{"sleeping on events (-e)", s.Events, t != WriteLat},
-	} {
-		if f.given && !f.applies {
-			return fmt.Errorf("%s does not apply to %s", f.name, t)
-		}
-	}
-	timed := s.Duration > 0
-	for _, f := range []struct {
-		names string
-		clash bool
-	}{
-		{"a size (-s) and a sweep of sizes (-a)", s.Size > 0 && s.AllSizes},
-		{"a duration (-D) and a sweep of sizes (-a)", timed && s.AllSizes},
-		{"a duration (-D) and a number of iterations (-n)", timed && s.Iterations > 0},
-		{"a duration (-D) and a number of warm-up iterations (--warmup)", timed && s.Warmup > 0},
-		{"a duration (-D) and a list of samples (-U, -H)", timed && s.KeepSamples},
-		{"checking payloads (--verify) and completion moderation (-Q)", s.Verify && s.SignalEvery > 1},
-	} {
-		if f.clash {
-			return fmt.Errorf("%s do not go together", f.names)
-		}
-	}
-	if s.Margin > 0 && !timed {
-		return errors.New("a margin (-f) needs a duration (-D)")
-	}
-	return nil
-}
+// receives reports whether each message takes a receive.
+func (s *Suite) receives() bool { return s.Test.sends() || s.WriteImm }
 
 func (s *Suite) sizes() []int {
+	if len(s.Sizes) > 0 {
+		return s.Sizes
+	}
 	if !s.AllSizes {
 		return []int{s.Size}
 	}
@@ -275,6 +252,8 @@ func (s *Suite) sizes() []int {
 
 func (s *Suite) opcode() verbs.Opcode {
 	switch t := s.Test; {
+	case s.WriteImm:
+		return verbs.OpWriteImm
 	case t.writes():
 		return verbs.OpWrite
 	case s.CmpSwap:
@@ -299,14 +278,15 @@ func (s *Suite) terms() []term {
 	stream := !t.Latency() && !t.tcp()
 	return []term{
 		{"all_sizes", "-a", s.AllSizes, s.AllSizes},
-		{"size", "-s", !s.AllSizes, s.Size},
+		{"size", "-s", !s.AllSizes && s.Sizes == nil, s.Size},
+		{"sizes", "-s", s.Sizes != nil, strings.Trim(settingText(s.Sizes), "[]")},
 		{"duration_seconds", "-D", timed, s.Duration.Seconds()},
 		{"margin_seconds", "-f", timed, s.Margin.Seconds()},
 		{"iterations", "-n", !timed, s.Iterations},
 		{"warmup", "--warmup", !timed || s.Warmup < 0, max(s.Warmup, 0)},
 		{"verify", "--verify", true, s.Verify},
 		{"tx_depth", "-t", t != TCPLat, s.TxDepth},
-		{"rx_depth", "-r", t.sends(), s.RxDepth},
+		{"rx_depth", "-r", s.receives(), s.RxDepth},
 		{"qps", "-q", stream, s.QPs},
 		{"bidirectional", "-b", stream, s.Bidirectional},
 		{"cq_mod", "-Q", stream, s.SignalEvery},
@@ -316,6 +296,9 @@ func (s *Suite) terms() []term {
 		{"srq", "--use-srq", t.sends(), s.SRQ},
 		{"cmp_swap", "-A", t.atomic(), s.CmpSwap},
 		{"rate", "--rate", s.Rate > 0, s.Rate},
+		{"endless", "--run_infinitely", s.Endless, true},
+		{"reversed", "--reversed", s.Reversed, true},
+		{"write_imm", "--write_with_imm", s.WriteImm, true},
 	}
 }
 
@@ -333,5 +316,13 @@ func (s Suite) Config() map[string]any {
 		}
 	}
 	settings["events"], settings["pinned"] = s.Events, len(s.CPUs) > 0
+	for name, value := range map[string]float64{
+		"gap_seconds": s.Gap.Seconds(), "limit_bytes_per_second": s.RateLimit.BytesPerSecond,
+		"limit_messages_per_second": s.RateLimit.MessagesPerSecond, "burst": float64(s.RateLimit.Burst),
+	} {
+		if value > 0 {
+			settings[name] = value
+		}
+	}
 	return settings
 }

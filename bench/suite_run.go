@@ -72,6 +72,8 @@ func (s *Suite) engineConfig() perftest.Config {
 		SignalEvery: s.SignalEvery, PostList: s.PostList, Inline: s.Inline, Outstanding: s.Outstanding, Rate: s.Rate,
 		Bidirectional: s.Bidirectional, SRQ: s.SRQ, Verify: s.Verify, Events: s.Events, NoPeak: s.NoPeak,
 		KeepSamples: s.KeepSamples, Gigabits: s.Gigabits, CPUs: s.CPUs, OnProgress: s.OnProgress,
+		Endless: s.Endless, Reversed: s.Reversed, Gap: s.Gap, RetryCount: s.Path.RetryCount,
+		BytesPerSecond: s.RateLimit.BytesPerSecond, MessagesPerSecond: s.RateLimit.MessagesPerSecond, Burst: s.RateLimit.Burst,
 	}
 	for _, t := range s.terms() {
 		value := "not given"

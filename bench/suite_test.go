@@ -199,6 +199,13 @@ func TestDefaultsArePerftests(t *testing.T) {
 
 func TestBadSettings(t *testing.T) {
 	for want, s := range map[string]Suite{
+		"(-Q) does not apply to read_lat":    {Test: ReadLat, SignalEvery: 2},
+		"(-r) does not apply to write_bw":    {Test: WriteBW, RxDepth: 2},
+		"(-a) do not go together":            {Test: SendBW, Size: 8, AllSizes: true},
+		"(-U, -H) do not go together":        {Test: SendLat, Duration: time.Second, KeepSamples: true},
+		"needs a duration (-D)":              {Test: SendBW, Margin: time.Second},
+		"a size (-s) is 0":                   {Test: SendBW, Sizes: []int{8, 0}},
+		"in bytes or in messages":            {Test: SendBW, RateLimit: RateLimit{BytesPerSecond: 1, MessagesPerSecond: 1}},
 		`no test "send"`:                     {Test: "send"},
 		"(-s) is -1, but must be from 0 to":  {Test: SendLat, Size: -1},
 		"(-q) is 16385":                      {Test: SendBW, QPs: 1<<14 + 1},

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -76,19 +77,29 @@ func WriteCSV(w io.Writer, reports ...*Report) error {
 			}
 			if l := res.Latency; l != nil {
 				for i, us := range []float64{l.Mean, l.Min, l.P50, l.P99, l.P999, l.Max, l.Stddev} {
-					latency[i] = decimal(us)
+					if us > 0 || !l.Partial {
+						latency[i] = decimal(us)
+					}
+				}
+			}
+			rates := []string{decimal(res.Seconds), decimal(res.MessagesPerSecond), decimal(res.BytesPerSecond)}
+			use := []string{decimal(res.CPUPercent), strconv.FormatInt(res.GCCount, 10)}
+			step := strconv.FormatInt(r.Host.ClockResolution, 10)
+			if r.Host == (Host{}) { // what perftest does not report stays empty, and does not read as zero
+				if rates[0], use, step = "", []string{"", ""}, ""; math.IsNaN(res.Figure("rate")) {
+					clear(rates)
 				}
 			}
 			err := out.Write(slices.Concat(
 				textCells(r.Test, r.Backend),
-				[]string{strconv.Itoa(res.Size), strconv.FormatInt(res.Iterations, 10), decimal(res.Seconds),
-					decimal(res.MessagesPerSecond), decimal(res.BytesPerSecond), peak},
+				[]string{strconv.Itoa(res.Size), strconv.FormatInt(res.Iterations, 10)},
+				rates, []string{peak},
 				textCells(string(res.LatencyKind)),
 				latency,
-				[]string{decimal(res.CPUPercent), strconv.FormatInt(res.GCCount, 10)},
+				use,
 				textCells(r.status(&res), r.Role, r.Device, strings.Join(r.Settings(), " "),
 					r.Host.Name, r.Host.OS, r.Host.Arch, r.Host.CPU),
-				[]string{strconv.FormatInt(r.Host.ClockResolution, 10)},
+				[]string{step},
 				textCells(r.Version, when),
 			))
 			if err != nil {

@@ -2,7 +2,6 @@ package chart
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -11,10 +10,10 @@ import (
 	"gonum.org/v1/plot/plotter"
 
 	"github.com/goiwarp/iwarp/bench"
-	"github.com/goiwarp/iwarp/internal/capacity"
 )
 
-// A Run is a report and what to call it.
+// A Run is a report and what to call it. Runs of one name are drawn as one
+// [bench.Sweep], as far as their settings allow.
 type Run struct {
 	Name   string
 	Report *bench.Report
@@ -42,10 +41,14 @@ type Options struct {
 // WriteSVG writes one chart. An empty kind means latency for a sweep of sizes,
 // percentiles for a single size, and bandwidth if no run has a latency.
 func WriteSVG(w io.Writer, kind Kind, runs []Run, opts Options) error {
-	if kind == "" {
-		kind = suitable(runs, opts)
+	entries, err := gather(runs)
+	if err != nil {
+		return err
 	}
-	f, err := layOut(kind, runs, opts)
+	if kind == "" {
+		kind = suitable(entries, opts)
+	}
+	f, err := layOut(kind, entries, opts)
 	if err != nil {
 		return err
 	}
@@ -60,70 +63,50 @@ func WriteSVG(w io.Writer, kind Kind, runs []Run, opts Options) error {
 	return err
 }
 
-func suitable(runs []Run, opts Options) Kind {
+func suitable(entries []entry, opts Options) Kind {
 	kind := Bandwidth
-	for _, run := range runs {
-		if n := len(timed(run)); n > 1 && opts.Size == nil {
+	for _, e := range entries {
+		switch points := e.timed(); {
+		case len(points) > 1 && opts.Size == nil, len(points) == 1 && points[0].Results[0].Latency.Partial:
 			return Latency
-		} else if n > 0 {
+		case len(points) > 0:
 			kind = Percentiles
 		}
 	}
 	return kind
 }
 
-func layOut(kind Kind, runs []Run, opts Options) (*figure, error) {
-	if len(runs) == 0 {
-		return nil, errors.New("there are no runs to draw")
-	}
-	if err := capacity.CheckMemory("drawing the runs", drawingMemory(runs)); err != nil {
-		return nil, err
-	}
+func layOut(kind Kind, entries []entry, opts Options) (*figure, error) {
 	switch kind {
 	case Latency:
-		return latencyFigure(runs), nil
+		return latencyFigure(entries), nil
 	case Bandwidth:
-		return bandwidthFigure(runs), nil
+		return bandwidthFigure(entries), nil
 	case Percentiles:
-		return percentileFigure(runs, opts.Size)
+		return percentileFigure(entries, opts.Size)
 	}
 	return nil, fmt.Errorf("there is no chart %q", kind)
 }
 
-// drawingMemory is a generous estimate of what one chart takes.
-func drawingMemory(runs []Run) (bytes int64) {
-	const perRun, perResult = 128 << 10, 8 << 10
-	for _, run := range runs {
-		bytes += perRun + perResult*int64(len(run.Report.Results))
-	}
-	return bytes
+func summary(p bench.Point, figure string) bench.Summary {
+	return p.Summarize(func(r *bench.Result) float64 { return r.Figure(figure) })
 }
 
-func bySize(run Run) []bench.Result {
-	return slices.SortedStableFunc(slices.Values(run.Report.Results), func(a, b bench.Result) int { return cmp.Compare(a.Size, b.Size) })
-}
-
-// timed returns the results that have a latency.
-func timed(run Run) []bench.Result {
-	return slices.DeleteFunc(bySize(run), func(r bench.Result) bool { return r.Latency == nil })
-}
-
-// label always names the backend, so that an emulator's line cannot pass for an
-// adapter's.
-func label(run Run, details ...string) string {
-	text := fmt.Sprintf("%s: %s on %s", shorten(run.Name, 36), shorten(run.Report.Test, 16), shorten(run.Report.Backend, 8))
-	if run.Report.Err() != nil {
-		details = append(details, "incomplete")
-	}
-	if run.Report.Unconfirmed() {
-		details = append(details, "unconfirmed")
-	}
-	for _, detail := range details {
-		if detail != "" {
-			text += ", " + detail
+// addLine draws the medians of a figure against size, with a bar for each spread.
+// It reports whether the points had that figure.
+func (f *figure) addLine(s series, points []bench.Point, figure string) bool {
+	for _, p := range points {
+		x, y := sizeX(p.Size), summary(p, figure)
+		if y.Repeats > 0 {
+			s.points = append(s.points, plotter.XY{X: x, Y: y.Median})
+		}
+		if y.Repeats > 1 {
+			f.add(series{run: s.run, points: plotter.XYs{{X: x, Y: y.Low}, {X: x, Y: y.High}}})
 		}
 	}
-	return text
+	s.marks = true
+	f.add(s)
+	return len(s.points) > 0
 }
 
 func span(kind bench.LatencyKind) string {
@@ -141,49 +124,44 @@ func sizeText(size int64) string {
 	return fmt.Sprintf("%d %s", size, []string{"B", "KiB", "MiB", "GiB"}[unit])
 }
 
-func latencyFigure(runs []Run) *figure {
+func latencyFigure(entries []entry) *figure {
 	f := &figure{title: "Latency against size: median (solid) and p99 (dashed)", x: "Message size", y: "Latency (µs)", xTicks: sizeTicks}
-	for i, run := range runs {
-		var median, p99 plotter.XYs
-		var kind bench.LatencyKind
-		for _, r := range timed(run) {
-			median = append(median, plotter.XY{X: sizeX(r.Size), Y: r.Latency.P50})
-			p99 = append(p99, plotter.XY{X: sizeX(r.Size), Y: r.Latency.P99})
-			kind = r.LatencyKind
+	for i, e := range entries {
+		points := e.timed()
+		if !f.addLine(series{run: i, label: e.label(e.Span())}, points, "p50") {
+			f.addLine(series{run: i, label: e.label(e.Span(), "mean")}, points, "mean")
 		}
-		f.add(series{run: i, label: label(run, span(kind)), points: median, marks: true})
-		f.add(series{run: i, points: p99, marks: true, dashed: true})
+		f.addLine(series{run: i, dashed: true}, points, "p99")
 	}
 	return f
 }
 
-func bandwidthFigure(runs []Run) *figure {
+func bandwidthFigure(entries []entry) *figure {
 	f := &figure{title: "Bandwidth against size", x: "Message size", y: "Bandwidth (MiB/s)", xTicks: sizeTicks, linear: true}
 	// Beside a bandwidth test, the throughput of a latency test would only mislead.
-	streams := slices.ContainsFunc(runs, func(run Run) bool { return len(run.Report.Results) > 0 && len(timed(run)) == 0 })
-	for i, run := range runs {
-		if streams && len(timed(run)) > 0 {
-			continue
+	streams := slices.ContainsFunc(entries, func(e entry) bool { return len(e.Points) > 0 && len(e.timed()) == 0 })
+	for i, e := range entries {
+		if !streams || len(e.timed()) == 0 {
+			f.addLine(series{run: i, label: e.label()}, e.Points, "bandwidth")
 		}
-		var points plotter.XYs
-		for _, r := range bySize(run) {
-			points = append(points, plotter.XY{X: sizeX(r.Size), Y: r.BytesPerSecond / (1 << 20)})
-		}
-		f.add(series{run: i, label: label(run), points: points, marks: true})
 	}
 	return f
 }
 
-func percentileFigure(runs []Run, size *int) (*figure, error) {
+func percentileFigure(entries []entry, size *int) (*figure, error) {
 	f := &figure{title: "Latency by percentile", x: "Percentile", y: "Latency (µs)", xTicks: percentileTicks}
-	for i, run := range runs {
-		results := timed(run)
-		at := slices.IndexFunc(results, func(r bench.Result) bool { return size == nil || r.Size == *size })
+	for i, e := range entries {
+		points := e.timed()
+		at := slices.IndexFunc(points, func(p bench.Point) bool { return size == nil || p.Size == *size })
 		if at < 0 {
 			continue
 		}
-		r := &results[at]
-		f.add(series{run: i, label: label(run, sizeText(int64(r.Size)), span(r.LatencyKind)),
+		// Of several repeats, the one with the middle median stands for all.
+		repeats := slices.SortedFunc(slices.Values(points[at].Results), func(a, b *bench.Result) int {
+			return cmp.Compare(a.Latency.P50, b.Latency.P50)
+		})
+		r := repeats[(len(repeats)-1)/2]
+		f.add(series{run: i, label: e.label(sizeText(int64(r.Size)), span(r.LatencyKind)),
 			points: distribution(r), marks: len(r.Histogram) == 0})
 	}
 	if size != nil && len(f.series) == 0 {

@@ -108,3 +108,33 @@ func TestBandwidthAxisHasRoundSteps(t *testing.T) {
 		assert.Subset(t, texts(t, chart.Bandwidth, chart.Options{}, latencyRun("run", mib*(1<<20), 64)), want)
 	}
 }
+
+func streamRun(name string, mib float64, config map[string]any) chart.Run {
+	return chart.Run{Name: name, Report: &bench.Report{Test: "write_bw", Backend: "emul", Config: config,
+		Results: []bench.Result{{Size: 64, Iterations: 5, BytesPerSecond: mib * (1 << 20)}}}}
+}
+
+func TestRunsLeadWithWhatDiffers(t *testing.T) {
+	runs := []chart.Run{
+		streamRun("a", 1, map[string]any{"qps": 1, "tx_depth": 8}),
+		streamRun("b", 2, map[string]any{"qps": 4, "tx_depth": 8, "mss": "1460", "log": "warn"}),
+	}
+	assert.Subset(t, texts(t, "", chart.Options{}, runs...),
+		[]string{"qps=1 mss=unset · a: write_bw on emul", "qps=4 mss=1460 · b: write_bw on emul"})
+	var page strings.Builder
+	require.NoError(t, chart.WriteHTML(&page, runs, chart.Options{}))
+	assert.Contains(t, page.String(), "<tr>\n"+`<td><b class="name">qps=4</b> <b class="name">mss=1460</b> </td>`)
+	assert.Contains(t, page.String(), "<tr><th>Size</th><th>Iterations</th><th>Messages/s</th><th>MiB/s</th></tr>", "and no empty column")
+	assert.NotContains(t, page.String(), "<th>Host</th>")
+}
+
+func TestRunsOfOneNameAreOneSweep(t *testing.T) {
+	var page strings.Builder
+	runs := []chart.Run{streamRun("a", 90, nil), streamRun("a", 105, nil), streamRun("a", 100, nil), streamRun("a", 7, nil)}
+	runs[3].Report.Results[0].Size = 2
+	require.NoError(t, chart.WriteHTML(&page, runs, chart.Options{}))
+	assert.Equal(t, 1, strings.Count(page.String(), "a: write_bw on emul"))
+	assert.Contains(t, page.String(), `<td>64 B</td><td>3</td>`)
+	assert.Contains(t, page.String(), `<td>100.00 <span class="minor">±10%</span></td>`)
+	assert.Contains(t, page.String(), `<td>7.00</td>`)
+}

@@ -8,6 +8,8 @@ import (
 	"io"
 	"strconv"
 	"strings"
+
+	"github.com/goiwarp/iwarp/bench"
 )
 
 //go:embed page.html
@@ -20,13 +22,25 @@ func WriteHTML(w io.Writer, runs []Run, opts Options) error {
 		Title string
 		SVG   template.HTML
 	}
+	entries, err := gather(runs)
+	if err != nil {
+		return err
+	}
 	page := struct {
-		Title  string
-		Runs   []Run
-		Charts []drawn
-	}{Title: cmp.Or(opts.Title, "iwarp benchmark report"), Runs: runs}
+		Title   string
+		Entries []entry
+		// These say which columns of the list of runs have anything in them.
+		Differs, Shared, Host, Made bool
+		Charts                      []drawn
+		Table                       table
+	}{Title: cmp.Or(opts.Title, "iwarp benchmark report"), Entries: entries, Table: newTable(entries)}
+	for _, e := range entries {
+		r := e.First()
+		page.Differs, page.Shared = page.Differs || e.Differs != nil, page.Shared || e.Shared != nil
+		page.Host, page.Made = page.Host || r.Host != bench.Host{}, page.Made || !r.Time.IsZero() || r.Version != ""
+	}
 	for _, kind := range []Kind{Latency, Percentiles, Bandwidth} {
-		f, err := layOut(kind, runs, opts)
+		f, err := layOut(kind, entries, opts)
 		if err != nil {
 			return err
 		}
@@ -45,11 +59,6 @@ func WriteHTML(w io.Writer, runs []Run, opts Options) error {
 			c := palette[run%len(palette)]
 			return fmt.Sprintf("#%02x%02x%02x", c.R, c.G, c.B)
 		},
-		"size":    func(size int) string { return sizeText(int64(size)) },
-		"span":    span,
-		"mib":     func(bytes float64) string { return grouped(bytes/(1<<20), 2) },
-		"count":   func(n int64) string { return grouped(float64(n), 0) },
-		"grouped": grouped,
 	}).Parse(pageSource)
 	if err != nil {
 		return err

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -47,6 +49,40 @@ func (v *intValue) Set(text string) error {
 	}
 	*v.p = int(n)
 	return nil
+}
+
+// parseList reads numbers with commas between them.
+func (v intValue) parseList(text string) (list []int, err error) {
+	v.p = new(int)
+	for item := range strings.SplitSeq(text, ",") {
+		if err := v.Set(item); err != nil {
+			return nil, err
+		}
+		list = append(list, *v.p)
+	}
+	return list, nil
+}
+
+// choiceFlag adds a flag that takes one of some words, in any case.
+func choiceFlag(fs *pflag.FlagSet, p *string, name, usage string, choices ...string) {
+	fs.Func(name, fmt.Sprintf("`%s`: %s", strings.Join(choices, "|"), usage), func(text string) error {
+		i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) })
+		if i < 0 {
+			return fmt.Errorf("it must be one of %s", strings.Join(choices, ", "))
+		}
+		*p = choices[i]
+		return nil
+	})
+}
+
+// positiveFlag adds a flag for a number above zero, such as 12.5.
+func positiveFlag(fs *pflag.FlagSet, p *float64, name, short, usage string) {
+	fs.FuncP(name, short, usage, func(text string) (err error) {
+		if *p, err = strconv.ParseFloat(strings.TrimSpace(text), 64); err != nil || !(*p > 0) || math.IsInf(*p, 0) {
+			return errors.New("it must be a number above 0, with no unit")
+		}
+		return nil
+	})
 }
 
 // secondsValue is a flag for a time in seconds, such as 10 or 0.5.

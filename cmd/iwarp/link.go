@@ -75,6 +75,22 @@ func (l *link) setHost(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+// preferIPv6 chooses IPv6 wherever the command line gives no address.
+func (l *link) preferIPv6(ctx context.Context) error {
+	if l.loopback && !l.bind.IsValid() {
+		l.bind = netip.IPv6Loopback()
+	}
+	if _, err := netip.ParseAddr(l.host); err == nil || l.host == "" {
+		return nil
+	}
+	found, err := net.DefaultResolver.LookupNetIP(ctx, "ip6", l.host)
+	if err != nil {
+		return fmt.Errorf("--ipv6-addr needs an IPv6 address of %q: %w", l.host, err)
+	}
+	l.host = found[0].String()
+	return nil
+}
+
 func unbracket(host string) string {
 	if inner, ok := strings.CutPrefix(host, "["); ok && strings.HasSuffix(inner, "]") {
 		return strings.TrimSuffix(inner, "]")

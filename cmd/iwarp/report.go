@@ -27,11 +27,12 @@ type reportCommand struct {
 func newReportCommand() *cobra.Command {
 	c := new(reportCommand)
 	cmd := &cobra.Command{
-		Use:     "report RESULT.json... [flags]",
+		Use:     "report RESULT... [flags]",
 		GroupID: groupResults,
 		Short:   "Turn results into a page, a chart or a spreadsheet",
-		Long: `Compare --json results in one self-contained file. The name of the output says which:
-.html for a page with charts and a table, .svg for one chart, .csv for the table.`,
+		Long: `Compare results in one self-contained file. The name of the output says which:
+.html for a page with charts and a table, .svg for one chart, .csv for the table.
+A result is a file of --json or --out_json, or perftest's JSON or saved table.`,
 		Example: `  iwarp report emul.json tcp.json -o report.html
   iwarp report emul.json tcp.json --chart percentiles -o tail.svg`,
 		Args:              argCount(1, math.MaxInt, "at least one result file"),
@@ -67,18 +68,15 @@ func (c *reportCommand) run(cmd *cobra.Command, paths []string) error {
 		if err != nil {
 			return err
 		}
-		for i, report := range reports {
-			name := runName(path, paths)
-			if len(reports) > 1 {
-				name += fmt.Sprintf(" #%d", i+1)
-			}
+		name := runName(path, paths)
+		for _, report := range reports {
 			if err := report.Err(); err != nil {
 				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s: %s\n", printable(path), printable(err.Error()))
 			}
-			if report.Unconfirmed() {
-				fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s: the rates are unconfirmed: they may count data that had not arrived\n", printable(path))
-			}
 			runs, all = append(runs, chart.Run{Name: name, Report: report}), append(all, report)
+		}
+		if slices.ContainsFunc(reports, (*bench.Report).Unconfirmed) {
+			fmt.Fprintf(cmd.ErrOrStderr(), "warning: %s: the rates are unconfirmed: they may count data that had not arrived\n", printable(path))
 		}
 	}
 	return replaceFile(c.path, func(w io.Writer) error {
@@ -97,9 +95,14 @@ func runName(path string, paths []string) string {
 	if path == "-" {
 		return "stdin"
 	}
-	name := filepath.Base(path)
-	if slices.ContainsFunc(paths, func(other string) bool { return other != path && filepath.Base(other) == name }) {
-		name = path
+	short := func(path string) string { return strings.TrimSuffix(filepath.Base(path), ".json") }
+	for _, other := range paths {
+		if other != path && short(other) == short(path) {
+			if filepath.Dir(other) == filepath.Dir(path) {
+				return path
+			}
+			return strings.TrimSuffix(path, ".json")
+		}
 	}
-	return strings.TrimSuffix(name, ".json")
+	return short(path)
 }

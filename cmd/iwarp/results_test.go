@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -44,7 +45,7 @@ func TestCompareStatuses(t *testing.T) {
 	compare(editedResult(t, `"role"`, `"interrupted": true, "role"`)).fails(t, exitFailed, "new.json", "interrupted")
 	compare(editedResult(t, `"results": [`, `"results": [], "other": [`)).fails(t, exitFailed, "new.json", "measured nothing")
 	compare(editedResult(t, "]\n}", "")).fails(t, exitFailed, "new.json", "truncated")
-	compare(editedResult(t, "", fileText(t, resultFixture))).fails(t, exitFailed, "new.json", "2 runs")
+	compare(editedResult(t, "", fileText(t, editedResult(t, `"role"`, `"interrupted": true, "role"`)))).fails(t, exitFailed, "new.json: run 1")
 	compare("missing.json").fails(t, exitFailed, "missing.json")
 	compare(editedResult(t, `"emul"`, `"ibv"`)).fails(t, exitIncomparable, "backend")
 	compare(editedResult(t, `"poll": true`, `"poll": false`)).fails(t, exitIncomparable, "poll")
@@ -103,5 +104,63 @@ func TestReportMarksUnconfirmedFigures(t *testing.T) {
 		assert.Contains(t, fileText(t, path), want)
 		runCLI(t, "report", resultFixture, "-o", path).ok(t)
 		assert.NotContains(t, fileText(t, path), "unconfirmed")
+	}
+}
+
+func TestCompareNamesWhatDiffers(t *testing.T) {
+	other := editedResult(t, `"poll": true`, `"poll": false, "log": "warn"`)
+	assert.Regexp(t, `\Apingpong on emul\ndiffers: poll: true -> false\n +size +figure`, runCLI(t, "compare", resultFixture, other).ok(t))
+	gate := []string{"compare", resultFixture, other, "--max", "p99=+1%"}
+	runCLI(t, gate...).fails(t, exitIncomparable, "poll is true", "--allow poll")
+	runCLI(t, append(gate, "--allow", "qps")...).fails(t, exitIncomparable, "poll")
+	assert.Contains(t, runCLI(t, append(gate, "--allow", "qps,poll")...).ok(t), "ok [+1%]")
+	runCLI(t, "compare", resultFixture, editedResult(t, `"poll": true`, `"poll": true, "log": "warn"`), "--max", "p99=+1%").ok(t)
+	assert.Contains(t, runCLI(t, "compare", resultFixture, editedResult(t, `"poll": true`, `"poll": "\u001b"`)).ok(t), `true -> \x1b`)
+}
+
+func TestCompareTakesRepeats(t *testing.T) {
+	repeats := func(p99s ...string) string {
+		var more string
+		for _, p99 := range p99s {
+			more += strings.Replace(fileText(t, resultFixture), `"p99": 10`, `"p99": `+p99, 1)
+		}
+		return editedResult(t, "", more)
+	}
+	out := runCLI(t, "compare", repeats("9", "9.5", "10.5", "11"), repeats("19", "20", "21", "22", "23", "24")).ok(t)
+	assert.Regexp(t, `p99 +10.00 +±10% +21.00 +±\d+% +us +\+110.0%  beyond noise \(p=0.0\d\d n=5\+7\)`, out)
+	assert.Regexp(t, `p50 .* within noise`, out)
+
+	mixed := editedResult(t, "", strings.Replace(fileText(t, resultFixture), `"poll": true`, `"poll": false`, 1))
+	runCLI(t, "compare", resultFixture, mixed).fails(t, exitIncomparable, "new.json: its runs are not one sweep", "poll (false and true)")
+}
+
+func TestCompareJSON(t *testing.T) {
+	slower := editedResult(t, `"p99": 10`, `"p99": 12`)
+	out := runCLI(t, "compare", resultFixture, slower, "--json", "--max", "p99@64=+10%")
+	out.fails(t, exitRegression)
+	var got struct {
+		Status, Error string
+		Changes       []json.RawMessage
+	}
+	require.NoError(t, json.Unmarshal([]byte(out.stdout), &got))
+	assert.Equal(t, "regression", got.Status)
+	assert.JSONEq(t, `{"size": 64, "figure": "p99", "unit": "us", "base": 10, "new": 12, "limits": ["+10%"], "broken": true}`, string(got.Changes[3]))
+
+	for want, args := range map[string][]string{"ok": {slower}, "failed": {"missing.json"}, "incomparable": {slower, "--max", "p99@4K=1s"}} {
+		got.Error = ""
+		require.NoError(t, json.Unmarshal([]byte(runCLI(t, append([]string{"compare", "--json", resultFixture}, args...)...).stdout), &got))
+		assert.Equal(t, want, got.Status)
+		assert.Equal(t, want == "ok", got.Error == "")
+	}
+	runCLI(t, "compare", resultFixture, slower, "--max", "p99@big=1s").fails(t, exitUsage, "the size after @")
+}
+
+func TestPerftestsResultsAreLabeled(t *testing.T) {
+	const table = "../../bench/testdata/perftest_table.txt"
+	assert.Regexp(t, `(?s)\Aperftest's write_bw\n.*65536 +bandwidth +11444.09 +11444.09`, runCLI(t, "compare", table, table).ok(t))
+	for name, want := range map[string]string{"r.html": "perftest&#39;s write_bw", "r.svg": "perftest&#39;s write_bw", "r.csv": "write_bw,perftest,65536"} {
+		path := filepath.Join(t.TempDir(), name)
+		runCLI(t, "report", table, "-o", path).ok(t)
+		assert.Contains(t, fileText(t, path), want)
 	}
 }

@@ -7,13 +7,17 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/goiwarp/iwarp/bench"
 	"github.com/goiwarp/iwarp/cmd/internal/backend"
 	"github.com/goiwarp/iwarp/internal/capacity"
 	"github.com/goiwarp/iwarp/internal/sock"
+	"github.com/goiwarp/iwarp/internal/version"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -26,23 +30,24 @@ type suiteTest struct {
 }
 
 const (
-	latencyFlags = " rate report-unsorted report-histogram"
-	streamFlags  = " tx-depth qp bidirectional cq-mod post_list events report_gbits noPeak"
-	sizeFlags    = " size all"
-	sendFlags    = " rx-depth use-srq inline_size"
+	latencyFlags   = " rate latency_gap report-unsorted report-histogram report-cycles"
+	bandwidthFlags = " tx-depth events report_gbits noPeak run_infinitely rate_limit rate_units burst_size limit_bw limit_msgrate"
+	streamFlags    = bandwidthFlags + " qp bidirectional report-both cq-mod post_list reversed"
+	sizeFlags      = " size all"
+	sendFlags      = " rx-depth use-srq inline_size"
 )
 
 var suiteTests = []suiteTest{
 	{bench.SendLat, "Send Latency Test", "Send latency: half a round trip", sizeFlags + latencyFlags + sendFlags + " events"},
-	{bench.WriteLat, "RDMA_Write Latency Test", "Write latency: half a round trip", sizeFlags + latencyFlags + " inline_size"},
+	{bench.WriteLat, "RDMA_Write Latency Test", "Write latency: half a round trip", sizeFlags + latencyFlags + " inline_size write_with_imm"},
 	{bench.ReadLat, "RDMA_Read Latency Test", "Read latency: a whole round trip", sizeFlags + latencyFlags + " events outs"},
 	{bench.AtomicLat, "Atomic Latency Test", "Atomic latency: a whole round trip", latencyFlags + " events outs atomic_type"},
 	{bench.SendBW, "Send BW Test", "Send bandwidth and message rate", sizeFlags + streamFlags + sendFlags},
-	{bench.WriteBW, "RDMA_Write BW Test", "Write bandwidth and message rate", sizeFlags + streamFlags + " inline_size"},
+	{bench.WriteBW, "RDMA_Write BW Test", "Write bandwidth and message rate", sizeFlags + streamFlags + " inline_size write_with_imm"},
 	{bench.ReadBW, "RDMA_Read BW Test", "Read bandwidth and message rate", sizeFlags + streamFlags + " outs"},
 	{bench.AtomicBW, "Atomic BW Test", "Atomic message rate", streamFlags + " outs atomic_type"},
 	{bench.TCPLat, "TCP Latency Test", "The floor under send_lat: plain TCP", sizeFlags + latencyFlags + " events"},
-	{bench.TCPBW, "TCP BW Test", "The ceiling over write_bw: plain TCP", sizeFlags + " tx-depth events report_gbits noPeak"},
+	{bench.TCPBW, "TCP BW Test", "The ceiling over write_bw: plain TCP", sizeFlags + bandwidthFlags},
 }
 
 func init() {
@@ -60,12 +65,33 @@ type suiteCommand struct {
 	link                 link
 	output               output
 	backend              backend.Options
+
+	rateLimit             float64
+	rateUnit, rateLimiter string
+	gapMicroseconds       int
+	sharedCPUs            []int // for both ends of --loopback, where suite.CPUs has one for each
+	ipv6, version         bool
+
+	only                              string // the one figure to print
+	cpuColumn, bothDirections, cycles bool
+	megahertz                         float64 // with cycles
+	counters                          []string
+	leastBandwidth, leastRate         float64
+	// ignored says which flags gave way to others.
+	ignored []string
 }
+
+// has reports whether the test's help shows a tuning flag.
+func (t suiteTest) has(flag string) bool { return slices.Contains(strings.Fields(t.flags), flag) }
 
 func (c *suiteCommand) tcp() bool { return c.test == bench.TCPLat || c.test == bench.TCPBW }
 
 func newSuiteCommand(test suiteTest) *cobra.Command {
-	c := &suiteCommand{suiteTest: test, suite: bench.Suite{Test: test.test}}
+	return (&suiteCommand{suiteTest: test, suite: bench.Suite{Test: test.test}}).command()
+}
+
+func (c *suiteCommand) command() *cobra.Command {
+	test := c.suiteTest
 	cmd := &cobra.Command{
 		Use:     string(test.test) + " [flags] [host]",
 		GroupID: groupBenchmarks,
@@ -77,22 +103,43 @@ func newSuiteCommand(test suiteTest) *cobra.Command {
 	}
 	c.link.addFlags(cmd, 18515)
 	c.output.addFlags(cmd)
-	c.addFlags(cmd)
 	if !c.tcp() {
 		cmd.Aliases = []string{"ib_" + string(test.test)}
 		cmd.Long += fmt.Sprintf("\nThe other end may be perftest's %s -R.", cmd.Aliases[0])
-		c.link.addDeviceFlags(cmd)
 		c.backend.AddFlags(cmd.Flags())
 	}
+	notPerftests := strings.Fields("warmup verify cpu persistent rate")
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if f.Name != "port" {
+			notPerftests = append(notPerftests, f.Name)
+		}
+	})
+	if !c.tcp() {
+		c.link.addDeviceFlags(cmd)
+	}
+	c.addFlags(cmd)
+	allowAbbreviations(cmd, flagAliases, notPerftests)
 	return cmd
 }
 
 func (c *suiteCommand) run(cmd *cobra.Command, args []string) error {
+	if c.version {
+		fmt.Fprintf(cmd.OutOrStdout(), "Version: iwarp %s\n", version.String())
+		return nil
+	}
 	if err := c.link.setHost(cmd, args); err != nil {
 		return err
 	}
 	if err := c.settle(cmd.Flags()); err != nil {
 		return &exitError{exitUsage, err}
+	}
+	for _, text := range c.ignored {
+		fmt.Fprintf(cmd.ErrOrStderr(), "note: %s\n", text)
+	}
+	if c.ipv6 {
+		if err := c.link.preferIPv6(cmd.Context()); err != nil {
+			return err
+		}
 	}
 	if c.saveJSON {
 		if err := checkFolderOf(c.jsonFile); err != nil {
@@ -112,6 +159,18 @@ func (c *suiteCommand) run(cmd *cobra.Command, args []string) error {
 	return run.finish(err)
 }
 
+// cpusOf returns the processors of this process's first end, or with --loopback its second.
+func (c *suiteCommand) cpusOf(end int) []int {
+	switch cpus := c.suite.CPUs; len(cpus) {
+	case 0:
+		return c.sharedCPUs
+	case 2:
+		return cpus[end:][:1]
+	default:
+		return cpus
+	}
+}
+
 // A serveFunc serves one client, and reports whether one came.
 type serveFunc func(ctx context.Context, suite bench.Suite) (came bool, err error)
 
@@ -120,10 +179,7 @@ type serveFunc func(ctx context.Context, suite bench.Suite) (came bool, err erro
 func (c *suiteCommand) serve(ctx context.Context, cmd *cobra.Command, run *suiteRun, next serveFunc) error {
 	if c.link.loopback {
 		quiet := c.suite
-		quiet.KeepSamples = false
-		if len(quiet.CPUs) > 1 {
-			quiet.CPUs = quiet.CPUs[1:]
-		}
+		quiet.KeepSamples, quiet.CPUs = false, c.cpusOf(1)
 		_, err := next(ctx, quiet)
 		return err
 	}

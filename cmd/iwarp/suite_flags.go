@@ -4,8 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
+	"regexp"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -25,22 +26,36 @@ func (c *suiteCommand) addFlags(cmd *cobra.Command) {
 	intFlag(fs, &c.link.tos, "tos", "T", 0, 255, "IP type of service")
 	fs.BoolVar(&s.Verify, "verify", false, "check every payload; both ends must be iwarp")
 	fs.Func("cpu", "pin the measuring thread to this `processor`; with --loopback, CLIENT,SERVER", func(list string) error {
-		for text := range strings.SplitSeq(list, ",") {
-			cpu := intValue{p: new(int), hi: 1023}
-			if err := cpu.Set(text); err != nil {
-				return err
-			}
-			s.CPUs = append(s.CPUs, *cpu.p)
-		}
-		return nil
+		cpus, err := intValue{hi: 1023}.parseList(list)
+		s.CPUs = append(s.CPUs, cpus...)
+		return err
 	})
+	fs.Func("pin_cores", "keep the measuring thread on these `processors`, such as 0-3,8", func(list string) (err error) {
+		c.sharedCPUs, err = parseCPUList(list)
+		return err
+	})
+	fs.Func("numa_node", "keep the measuring thread on this NUMA `node`", func(text string) (err error) {
+		node := intValue{p: new(int), hi: 1023}
+		if err = node.Set(text); err == nil {
+			c.sharedCPUs, err = nodeCPUs(hostFiles, *node.p)
+		}
+		return err
+	})
+	fs.BoolVar(&c.ipv6, "ipv6-addr", false, "use the host's IPv6 address; with --loopback, ::1")
+	figures := []string{"bandwidth", "message_rate"}
+	if c.test.Latency() {
+		figures = []string{"latency"}
+	}
+	choiceFlag(fs, &c.only, "output", "print only this average, one line for each row", figures...)
+	fs.BoolVar(&c.cpuColumn, "cpu_util", false, "with -D, add a column for CPU use")
+	fs.BoolVarP(&c.version, "version", "V", false, "print the version")
 	fs.BoolVar(&c.persistent, "persistent", false, "keep the server up for the next client")
 	fs.BoolVar(&c.saveJSON, "out_json", false, "also write the results to a JSON file")
 	fs.StringVar(&c.jsonFile, "out_json_file", "perftest_out.json", "the `file` for --out_json, which this implies")
 
 	// Every test has every tuning flag, so that it can refuse one by name.
 	tuning := pflag.NewFlagSet("", pflag.ContinueOnError)
-	sizeFlag(tuning, &s.Size, "size", "s", 1, 1<<30, "message size (default: 2 for latency, 64K for bandwidth)")
+	tuning.FuncP("size", "s", "message size in `bytes`, or a list such as 64,4K,1M (default: 2 for latency, 64K for bandwidth)", c.setSizes)
 	tuning.BoolVarP(&s.AllSizes, "all", "a", false, "run every size from 2 bytes to 8M")
 	intFlag(tuning, &s.TxDepth, "tx-depth", "t", 1, most, "messages in flight on each QP; in tcp_bw, in one write (default 128)")
 	intFlag(tuning, &s.RxDepth, "rx-depth", "r", 1, most, "receives posted on each QP (default 512)")
@@ -63,80 +78,78 @@ func (c *suiteCommand) addFlags(cmd *cobra.Command) {
 	tuning.BoolVarP(&c.sorted, "report-histogram", "H", false, "list the samples in rising order")
 	tuning.BoolVar(&s.Gigabits, "report_gbits", false, "print Gb/s in place of MiB/s")
 	tuning.BoolVarP(&s.NoPeak, "noPeak", "N", false, "do not measure the peak")
-	tuning.VisitAll(func(f *pflag.Flag) { f.Hidden = !slices.Contains(strings.Fields(c.flags), f.Name) })
+	tuning.BoolVar(&s.Endless, "run_infinitely", false, "run until interrupted, with a row every -D seconds (default 5)")
+	positiveFlag(tuning, &c.rateLimit, "rate_limit", "", "send no faster than this `rate`, in --rate_units")
+	choiceFlag(tuning, &c.rateUnit, "rate_units", "Gb/s (the default), MiB/s or messages a second", "g", "M", "p")
+	choiceFlag(tuning, &c.rateLimiter, "rate_limit_type", "", "SW", "HW", "PP")
+	intFlag(tuning, &s.RateLimit.Burst, "burst_size", "", 0, most, "with --rate_limit, messages that leave together (default 1)")
+	positiveFlag(tuning, &c.leastBandwidth, "limit_bw", "w", "fail if no row's average reaches this `bandwidth`, in the table's unit")
+	positiveFlag(tuning, &c.leastRate, "limit_msgrate", "y", "fail if no row reaches this `rate`, in Mpps")
+	tuning.BoolVar(&c.bothDirections, "report-both", false, "with -b, also print each direction")
+	tuning.BoolVar(&s.Reversed, "reversed", false, "send from the server to the client")
+	tuning.BoolVar(&s.WriteImm, "write_with_imm", false, "have each Write carry immediate data, and take a receive")
+	intFlag(tuning, &c.gapMicroseconds, "latency_gap", "", 0, most, "microseconds to pause before each round trip")
+	tuning.BoolVarP(&c.cycles, "report-cycles", "C", false, "print CPU cycles in place of microseconds")
+	tuning.StringSliceVarP(&c.counters, "report-counters", "W", nil, "")
+	tuning.VisitAll(func(f *pflag.Flag) { f.Hidden = !c.has(f.Name) })
 	fs.AddFlagSet(tuning)
-	c.addPerftestFlags(cmd)
+	c.addStockFlags(fs)
 }
 
-// alwaysOn are perftest's switches for what these tests do anyway.
-const alwaysOn = "rdma_cm,R com_rdma_cm,z CPU-freq,F cpu_util perform_warm_up mr_per_qp use_old_post_send"
-
-// refusedFlags are perftest's other flags. A name that takes a value ends in "=".
-var refusedFlags = []struct{ names, reason string }{
-	{"mtu,m= gid-index,x= sl,S= qp-timeout,u= hop_limit,L= dlid= pkey_index= tclass= force-link= ipv6 retry_count=",
-		"the connection manager chooses the path from the address; --tos sets the traffic class"},
-	{"mcg,g MGID,M= log_dci_streams= log_active_dci_streams=", "only reliable connections are tested"},
-	{"dualport,O report-per-port", "a test runs on one port"},
-	{"limit_bw,w= limit_msgrate,y=", "use iwarp compare to hold a result to a limit"},
-	{"rate_limit= rate_units= rate_limit_type= burst_size= typical_pkt_size= latency_gap=",
-		"only latency tests can be paced, with --rate"},
-	{"output= report-cycles,C report-both report-counters,W=", "use --json or --csv for other forms of the results"},
-	{"run_infinitely", "use -D, and --persistent on the server"},
-	{"reversed", "start the client on the end that should send"},
-	{"dont_xchg_versions", "the ends always exchange versions"},
-	{"version,V", "use iwarp version"},
-	{"recv_post_list=", "receives are posted again in the batches in which they complete"},
-	{"wait_destroy=", "resources are released as soon as the test ends"},
-	{"mmap= mmap-offset= odp use_hugepages use_cuda= use_rocm=", "buffers are ordinary registered memory"},
-	{"vector,X= inline_recv= disable_pcie_relaxed aes_xts encrypt_on_tx sig_before aes_block_size= data_enc_keys_number= " +
-		"kek_path= credentials_path= data_enc_key_app_path=", "it needs a feature of particular adapters"},
+func (c *suiteCommand) setSizes(text string) (err error) {
+	if regexp.MustCompile(`^\d{1,3}(,\d{3})*,0\d\d$`).MatchString(text) { // the last part would be octal
+		return errors.New("a comma separates sizes, so write one size with none")
+	}
+	c.suite.Sizes, err = intValue{lo: 1, hi: 1 << 30, size: true}.parseList(text)
+	return err
 }
 
-const refusal = "refusal" // the annotation that holds a refused flag's reason
+func (c *suiteCommand) ignore(flag, why string) {
+	c.ignored = append(c.ignored, flag+" is ignored: "+why)
+}
 
-// addPerftestFlags adds, hidden, the flags of perftest that change nothing here.
-func (c *suiteCommand) addPerftestFlags(cmd *cobra.Command) {
-	fs := cmd.Flags()
-	add := func(spec string) *pflag.Flag {
-		spec, takesValue := strings.CutSuffix(spec, "=")
-		name, short, _ := strings.Cut(spec, ",")
-		if takesValue {
-			fs.StringP(name, short, "", "")
-		} else {
-			fs.BoolP(name, short, false, "")
-		}
-		fs.Lookup(name).Hidden = true
-		return fs.Lookup(name)
-	}
-	for spec := range strings.FieldsSeq(alwaysOn + " connection,c=") {
-		add(spec)
-	}
-	for _, group := range refusedFlags {
-		for spec := range strings.FieldsSeq(group.names) {
-			add(spec).Annotations = map[string][]string{refusal: {group.reason}}
+// dropOverridden clears the settings that perftest takes and then does not use.
+func (c *suiteCommand) dropOverridden() {
+	s := &c.suite
+	drop := func(given bool, flag, why string, reset func()) {
+		if given {
+			c.ignore(flag, why)
+			reset()
 		}
 	}
-	c.link.addBindFlag(cmd, "source_ip", "", "")
-	fs.Lookup("source_ip").Hidden = true
+	drop(s.Endless && s.AllSizes, "-a", "--run_infinitely runs one size", func() { s.AllSizes = false })
+	drop(s.AllSizes && len(s.Sizes) == 1, "-s", "-a runs every size", func() { s.Sizes = nil })
+	timed := s.Duration > 0 || s.Endless
+	drop(timed && s.Iterations > 0, "-n", "the test runs by the clock", func() { s.Iterations = 0 })
+	drop(timed && (c.sorted || c.unsorted) && c.test.Latency(), "-U or -H", "a test by the clock keeps no list of samples",
+		func() { c.sorted, c.unsorted = false, false })
+	drop(s.Margin > 0 && (s.Duration == 0 || s.Endless), "-f", "only a run of one duration (-D) has margins", func() { s.Margin = 0 })
+	drop(s.SignalEvery > 1 && c.test.Latency(), "-Q", "a latency test signals every request", func() { s.SignalEvery = 0 })
+	drop(s.RxDepth > 1 && c.has("write_with_imm") && !s.WriteImm, "-r", "a Write takes no receive", func() { s.RxDepth = 0 })
+	drop(c.leastBandwidth+c.leastRate > 0 && c.test.Latency(), "-w or -y", "this is a latency test",
+		func() { c.leastBandwidth, c.leastRate = 0, 0 })
+	drop(c.rateLimiter == "HW", "--rate_limit_type HW", "the rate is limited in software", func() {})
+	c.cpuColumn = c.cpuColumn && timed
 }
 
 // settle checks the flags that were given, and completes c.suite from them.
 func (c *suiteCommand) settle(fs *pflag.FlagSet) (err error) {
-	fs.Visit(func(f *pflag.Flag) {
-		if reason := f.Annotations[refusal]; reason != nil && err == nil {
-			name := "--" + f.Name
-			if f.Shorthand != "" {
-				name = "-" + f.Shorthand + " (" + name + ")"
-			}
-			err = fmt.Errorf("perftest's %s does not apply here: %s", name, reason[0])
-		}
-	})
-	s, kind := &c.suite, fs.Lookup("connection").Value.String()
-	switch {
-	case err != nil:
+	if err := c.checkStockFlags(fs); err != nil {
 		return err
-	case fs.Changed("connection") && kind != "RC":
-		return fmt.Errorf("-c (--connection) must be RC, not %q: only reliable connections are tested", kind)
+	}
+	c.dropOverridden()
+	s := &c.suite
+	switch {
+	case c.rateLimiter == "PP":
+		return errors.New("--rate_limit_type PP needs an adapter's raw Ethernet queues; use SW")
+	case c.counters != nil && (c.tcp() || c.backend.Name() != "ibv"):
+		return errors.New("-W (--report-counters) needs an adapter, whose counters it reads")
+	case c.only != "" && c.output.machine():
+		return errors.New("give only one of --output, --json, --csv and --benchfmt")
+	case c.cycles && !c.test.Latency():
+		return fmt.Errorf("a time in cycles (-C) does not apply to %s", c.test)
+	case s.CPUs != nil && c.sharedCPUs != nil || fs.Changed("pin_cores") && fs.Changed("numa_node"):
+		return errors.New("give only one of --cpu, --pin_cores and --numa_node")
 	case fs.Changed("atomic_type") && fs.Lookup("atomic_type").Hidden:
 		return fmt.Errorf("an atomic type (-A) does not apply to %s", c.test)
 	case fs.Changed("duration") && s.Duration == 0:
@@ -154,6 +167,20 @@ func (c *suiteCommand) settle(fs *pflag.FlagSet) (err error) {
 	if fs.Changed("warmup") && s.Warmup == 0 {
 		s.Warmup = verbs.None
 	}
+	switch c.rateUnit {
+	case "p":
+		s.RateLimit.MessagesPerSecond = c.rateLimit
+	case "M":
+		s.RateLimit.BytesPerSecond = c.rateLimit * mebibyte
+	default:
+		s.RateLimit.BytesPerSecond = c.rateLimit * gigabit
+	}
+	if c.cycles && s.Duration == 0 { // as in perftest, a row by the clock stays in microseconds
+		if c.megahertz, err = cyclesPerMicrosecond(hostFiles); err != nil {
+			return err
+		}
+	}
+	s.Gap = time.Duration(c.gapMicroseconds) * time.Microsecond
 	s.KeepSamples = c.unsorted || c.sorted
 	c.saveJSON = c.saveJSON || fs.Changed("out_json_file")
 	return s.Check()

@@ -2,9 +2,11 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strings"
 
@@ -17,12 +19,20 @@ import (
 const (
 	latencyHeader = " #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]    t_avg[usec]    t_stdev[usec]" +
 		"   99% percentile[usec]   99.9% percentile[usec] "
-	latencyRow      = " %-7d %d          %-7.2f        %-7.2f      %-7.2f  \t       %-7.2f     \t%-7.2f\t\t%-7.2f \t\t%-7.2f\n"
+	latencyRow      = " %-7d %d          %-7.2f        %-7.2f      %-7.2f  \t       %-7.2f     \t%-7.2f\t\t%-7.2f \t\t%-7.2f"
 	timedHeader     = " #bytes        #iterations       t_avg[usec]    tps average"
-	timedRow        = " %-7d       %d            %-7.2f        %-7.2f\n"
+	timedRow        = " %-7d       %d            %-7.2f        %-7.2f"
 	bandwidthHeader = " #bytes     #iterations    BW peak[%[1]s/sec]    BW average[%[1]s/sec]   MsgRate[Mpps]"
-	bandwidthRow    = " %-7d    %-10d       %-7.2f            %-7.2f\t\t   %-7.6f\n"
-	slowRow         = " %-7d    %d           %-7.6f            %-7.6f            %-7.6f\n"
+	bandwidthRow    = " %-7d    %-10d       %-7.2f            %-7.2f\t\t   %-7.6f"
+	slowRow         = " %-7d    %d           %-7.6f            %-7.6f            %-7.6f"
+	cpuHeader       = "    CPU_Util[%]"
+	cpuCell         = "\t    %-3.2f"
+)
+
+// The units of bandwidth, in bytes a second.
+const (
+	mebibyte = 1 << 20
+	gigabit  = 1e9 / 8
 )
 
 var tableRule = strings.Repeat("-", 87)
@@ -30,11 +40,14 @@ var tableRule = strings.Repeat("-", 87)
 // A suiteRun prints one test as it goes, and keeps its report.
 type suiteRun struct {
 	*suiteCommand
-	cmd      *cobra.Command
-	suite    bench.Suite // with this run's callbacks
-	report   *bench.Report
-	table    io.Writer
-	terminal io.Writer // for progress; nil if stderr is none
+	cmd          *cobra.Command
+	suite        bench.Suite // with this run's callbacks
+	report       *bench.Report
+	setup        bench.Setup
+	portCounters *portCounters // nil without -W
+	countersErr  error
+	table        io.Writer
+	terminal     io.Writer // for progress; nil if stderr is none
 	// started is set once the banner is out, and progressing while a line of
 	// progress is on the terminal.
 	started, progressing bool
@@ -42,7 +55,8 @@ type suiteRun struct {
 
 func (c *suiteCommand) newRun(cmd *cobra.Command) *suiteRun {
 	r := &suiteRun{suiteCommand: c, cmd: cmd, suite: c.suite, table: cmd.OutOrStdout()}
-	settings := c.suite.Config()
+	r.suite.CPUs = c.cpusOf(0)
+	settings := r.suite.Config()
 	if c.link.tos != 0 {
 		settings["tos"] = c.link.tos
 	}
@@ -52,11 +66,8 @@ func (c *suiteCommand) newRun(cmd *cobra.Command) *suiteRun {
 	} else {
 		r.report = newReport(string(c.test), &c.backend, &c.link, settings)
 	}
-	if c.output.machine() {
+	if c.output.machine() || c.only != "" {
 		r.table = io.Discard
-	}
-	if c.link.loopback && len(r.suite.CPUs) > 1 {
-		r.suite.CPUs = r.suite.CPUs[:1]
 	}
 	r.suite.OnStart, r.suite.OnResult = r.start, r.add
 	if r.terminal = terminal(cmd); r.terminal != nil {
@@ -79,6 +90,10 @@ func (r *suiteRun) clearProgress() {
 	}
 }
 
+func (r *suiteRun) note(format string, args ...any) {
+	fmt.Fprintf(r.cmd.ErrOrStderr(), "note: "+format+"\n", args...)
+}
+
 func onOff(on bool) string {
 	if on {
 		return "ON"
@@ -87,7 +102,13 @@ func onOff(on bool) string {
 }
 
 func (r *suiteRun) start(setup bench.Setup) {
-	r.started = true
+	r.started, r.setup = true, setup
+	r.noteAdapterFlags(setup.Device)
+	if r.counters != nil {
+		if r.portCounters, r.countersErr = watchCounters(hostFiles, setup.Device, r.counters); r.countersErr != nil {
+			r.note("%v", r.countersErr)
+		}
+	}
 	noteConnection(r.report, setup.Device.Name, setup.Info)
 	s, peer := setup.Suite, "iwarp"
 	if setup.Perftest != "" {
@@ -116,24 +137,71 @@ func (r *suiteRun) start(setup bench.Setup) {
 	line(stream, "CQ Moderation", s.SignalEvery)
 	line(s.PostList > 1, "Post List", s.PostList)
 	line(s.Inline > 0, "Max inline data", fmt.Sprintf("%d[B]", s.Inline))
-	line(strings.Contains(r.flags, "outs"), "Outstand reads", setup.Info.ORD)
+	line(r.has("outs"), "Outstand reads", setup.Info.ORD)
 	line(s.Events, "Events", "ON")
 	line(s.Verify, "Verify", "ON")
 	line(s.Rate > 0, "Rate", fmt.Sprintf("%d/sec", s.Rate))
+	line(r.rateLimit > 0, "Rate limit", fmt.Sprint(r.rateLimit, " ", map[string]string{"g": "Gb", "M": "MiB", "p": "messages"}[cmp.Or(r.rateUnit, "g")], "/sec"))
+	line(s.WriteImm, "Immediate data", "ON")
+	line(s.Reversed, "Reversed", "ON")
 	line(true, "Peer", peer)
 	fmt.Fprintf(r.table, "%s\n local address: %s\n remote address: %s\n%[1]s\n", tableRule, setup.Local, setup.Remote)
 }
 
-func (r *suiteRun) header() string {
+func (r *suiteRun) header() (header string) {
 	switch {
 	case r.test.Latency() && r.suite.Duration > 0:
-		return timedHeader
+		header = timedHeader
 	case r.test.Latency():
-		return latencyHeader
+		header = strings.ReplaceAll(latencyHeader, "usec", r.timeUnit())
 	case r.suite.Gigabits:
-		return fmt.Sprintf(bandwidthHeader, "Gb")
+		header = fmt.Sprintf(bandwidthHeader, "Gb")
+	default:
+		header = fmt.Sprintf(bandwidthHeader, "MB")
 	}
-	return fmt.Sprintf(bandwidthHeader, "MB")
+	if r.cpuColumn {
+		header += cpuHeader
+	}
+	return header
+}
+
+func (r *suiteRun) unit() float64 {
+	if r.suite.Gigabits {
+		return gigabit
+	}
+	return mebibyte
+}
+
+// slow reports whether a bandwidth gets more decimals.
+func (r *suiteRun) slow(res bench.Result) bool {
+	return r.suite.Gigabits && res.BytesPerSecond/gigabit < 0.1
+}
+
+func (r *suiteRun) timeUnit() string {
+	if r.megahertz > 0 {
+		return "cycles"
+	}
+	return "usec"
+}
+
+func (r *suiteRun) inTimeUnit(l *bench.Latency) *bench.Latency {
+	if k := r.megahertz; l != nil && k > 0 {
+		return &bench.Latency{
+			Mean: k * l.Mean, Min: k * l.Min, P50: k * l.P50, P99: k * l.P99, P999: k * l.P999, Max: k * l.Max, Stddev: k * l.Stddev,
+		}
+	}
+	return l
+}
+
+// oneFigure is what --output prints.
+func (r *suiteRun) oneFigure(res bench.Result) float64 {
+	switch r.only {
+	case "bandwidth":
+		return res.BytesPerSecond / r.unit()
+	case "message_rate":
+		return res.MessagesPerSecond / 1e6
+	}
+	return r.inTimeUnit(res.Latency).Mean
 }
 
 func (r *suiteRun) add(res bench.Result) {
@@ -147,22 +215,74 @@ func (r *suiteRun) add(res bench.Result) {
 	if r.sorted {
 		r.printSamples(slices.Sorted(slices.Values(res.Samples)))
 	}
-	row, unit := bandwidthRow, float64(1<<20)
-	if r.suite.Gigabits {
-		if unit = 1e9 / 8; res.BytesPerSecond/unit < 0.1 {
-			row = slowRow
-		}
+	if r.test.Latency() && res.Latency == nil { // one iteration gives perftest's follower no gap to time
+		return
 	}
-	switch l := res.Latency; {
+	if r.only != "" {
+		fmt.Fprintf(r.cmd.OutOrStdout(), "%f\n", r.oneFigure(res))
+	}
+	r.printRow(res)
+	if r.portCounters != nil && r.countersErr == nil {
+		r.countersErr = r.portCounters.print(r.output.text(r.cmd))
+	}
+}
+
+func (r *suiteRun) printRow(res bench.Result) {
+	var row string
+	switch l := r.inTimeUnit(res.Latency); {
 	case !r.test.Latency():
-		fmt.Fprintf(r.table, row, res.Size, res.Iterations, res.PeakBytesPerSecond/unit, res.BytesPerSecond/unit,
+		format := bandwidthRow
+		if r.slow(res) {
+			format = slowRow
+		}
+		row = fmt.Sprintf(format, res.Size, res.Iterations, res.PeakBytesPerSecond/r.unit(), res.BytesPerSecond/r.unit(),
 			res.MessagesPerSecond/1e6)
-	case l == nil: // one iteration gives perftest's follower no gap to time
 	case r.suite.Duration > 0:
-		fmt.Fprintf(r.table, timedRow, res.Size, res.Iterations, l.Mean, res.MessagesPerSecond)
+		row = fmt.Sprintf(timedRow, res.Size, res.Iterations, l.Mean, res.MessagesPerSecond)
 	default:
-		fmt.Fprintf(r.table, latencyRow, res.Size, res.Iterations, l.Min, l.Max, l.P50, l.Mean, l.Stddev, l.P99, l.P999)
+		row = fmt.Sprintf(latencyRow, res.Size, res.Iterations, l.Min, l.Max, l.P50, l.Mean, l.Stddev, l.P99, l.P999)
 	}
+	if r.cpuColumn {
+		row += fmt.Sprintf(cpuCell, r.cpuShare(res))
+	}
+	fmt.Fprintln(r.table, row)
+}
+
+// printDirections splits the last row of a test that ran both ways.
+func (r *suiteRun) printDirections() {
+	local := r.report.Results[len(r.report.Results)-1]
+	in, remote := local.Inbound, local
+	if in == nil {
+		return
+	}
+	remote.MessagesPerSecond, remote.BytesPerSecond, remote.PeakBytesPerSecond = in.MessagesPerSecond, in.BytesPerSecond, in.PeakBytesPerSecond
+	remote.Iterations = int64(math.Round(in.MessagesPerSecond * local.Seconds))
+	if r.suite.Duration == 0 && !r.suite.Endless {
+		remote.Iterations = local.Iterations
+	}
+	local.MessagesPerSecond -= in.MessagesPerSecond
+	local.BytesPerSecond -= in.BytesPerSecond
+	local.PeakBytesPerSecond -= in.PeakBytesPerSecond
+	for i, res := range []bench.Result{local, remote} {
+		fmt.Fprintf(r.table, "\n %s results: \n%s\n%s\n", []string{"Local", "Remote"}[i], tableRule, r.header())
+		r.printRow(res)
+		fmt.Fprintln(r.table, tableRule)
+	}
+}
+
+// checkLimits holds the best row to -w and -y, as perftest does.
+func (r *suiteRun) checkLimits() error {
+	var bandwidth, rate float64
+	for _, res := range r.report.Results {
+		bandwidth, rate = max(bandwidth, res.BytesPerSecond/r.unit()), max(rate, res.MessagesPerSecond/1e6)
+	}
+	switch {
+	case bandwidth < r.leastBandwidth:
+		return fmt.Errorf("the bandwidth of %.2f is below the limit (-w) of %g", bandwidth, r.leastBandwidth)
+	case rate < r.leastRate:
+		return fmt.Errorf("the message rate of %.6f Mpps is below the limit (-y) of %g", rate, r.leastRate)
+	}
+	return nil
 }
 
 func (r *suiteRun) printSamples(samples []float64) {
@@ -171,9 +291,9 @@ func (r *suiteRun) printSamples(samples []float64) {
 	}
 	w := bufio.NewWriter(r.table)
 	defer w.Flush()
-	fmt.Fprintln(w, "#, usec")
+	fmt.Fprintln(w, "#,", r.timeUnit())
 	for i, us := range samples {
-		fmt.Fprintf(w, "%d, %.6g\n", i+1, us)
+		fmt.Fprintf(w, "%d, %.6g\n", i+1, us*cmp.Or(r.megahertz, 1))
 	}
 }
 
@@ -186,12 +306,15 @@ func (r *suiteRun) printNotes() {
 	for _, res := range r.report.Results {
 		seconds, cpu = seconds+res.Seconds, cpu+res.Seconds*res.CPUPercent
 		collections, unconfirmed = collections+res.GCCount, unconfirmed || res.Unconfirmed
-		if l := res.Latency; l != nil && r.suite.Duration > 0 {
+		if l := res.Latency; l != nil && r.suite.Duration > 0 && r.only == "" {
 			fmt.Fprintf(w, "Latency (us): %s  stdev %.2f\n", latencySummary(l), l.Stddev)
 		}
 	}
-	if seconds > 0 {
+	if seconds > 0 && r.only == "" {
 		fmt.Fprintf(w, "CPU use: %.0f%% of one core, with %d garbage collection(s)\n", cpu/seconds, collections)
+	}
+	if last := r.report.Results[len(r.report.Results)-1]; r.suite.Bidirectional && last.Inbound == nil {
+		fmt.Fprintln(w, "The last row has only what this end sent: the run ended before the peer's figure came.")
 	}
 	if unconfirmed {
 		fmt.Fprintln(w, "The figures are unconfirmed: with this peer they may include data that had not yet arrived.")
@@ -204,18 +327,25 @@ func (r *suiteRun) finish(err error) error {
 	r.clearProgress()
 	if interrupted(r.cmd, err) {
 		if r.report.Interrupted = true; len(r.report.Results) > 0 {
-			err = nil
+			// That is how a run without end is meant to stop.
+			r.report.Interrupted, err = !r.suite.Endless, nil
 		}
 	} else if err != nil {
 		recordFailure(r.cmd, r.report, err)
 	}
 	if len(r.report.Results) > 0 && !r.output.machine() {
 		fmt.Fprintln(r.table, tableRule)
+		if r.bothDirections {
+			r.printDirections()
+		}
 		r.printNotes()
+	}
+	if err == nil && len(r.report.Results) > 0 {
+		err = cmp.Or(r.countersErr, r.checkLimits())
 	}
 	// A run that never began leaves an earlier file alone.
 	if r.saveJSON && r.started {
-		err = errors.Join(err, replaceFile(r.jsonFile, r.report.WriteJSON))
+		err = errors.Join(err, replaceFile(r.jsonFile, r.writeOutJSON))
 	}
 	return errors.Join(err, r.output.write(r.cmd, r.report))
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/csv"
 	"fmt"
 	"os"
@@ -139,12 +140,20 @@ func TestOtherFormats(t *testing.T) {
 		runLoopback(t, "tcp_bw -n 5 --benchfmt").ok(t))
 }
 
+func savedReport(t *testing.T, path string) *bench.Report {
+	t.Helper()
+	reports, err := bench.ReadReports(strings.NewReader(fileText(t, path)))
+	require.NoError(t, err)
+	require.Len(t, reports, 1)
+	return reports[0]
+}
+
 func TestOutJSON(t *testing.T) {
 	t.Chdir(t.TempDir())
 	_, rows := tableOf(t, runLoopback(t, "tcp_bw -e -a -n 1 --out_json").ok(t))
 	saved := fileText(t, "perftest_out.json")
 	assert.Len(t, rows, 23)
-	assert.Len(t, onlyReport(t, saved).Results, 23, "every row")
+	assert.Len(t, savedReport(t, "perftest_out.json").Results, 23, "every row")
 
 	runLoopback(t, "send_lat --out_json -d none").fails(t, exitFailed)
 	assert.Equal(t, saved, fileText(t, "perftest_out.json"), "a run that never began leaves it alone")
@@ -161,43 +170,50 @@ func TestOutJSON(t *testing.T) {
 
 func TestSuiteRefusals(t *testing.T) {
 	for line, want := range map[string]string{
-		"send_bw -m 1024":                 "perftest's -m (--mtu) does not apply here: the connection manager",
-		"send_bw --run_infinitely":        "perftest's --run_infinitely does not apply here: use -D",
-		"send_bw --use_cuda=0":            "--use_cuda does not apply",
-		"send_bw -c UD":                   `must be RC, not "UD"`,
-		"send_bw -A CMP_AND_SWAP":         "(-A) does not apply to send_bw",
-		"send_bw -A FETCH_AND_ADD":        "(-A) does not apply to send_bw",
-		"atomic_bw -A SWAP":               "FETCH_AND_ADD or CMP_AND_SWAP",
-		"atomic_bw -s 4":                  "(-s) other than 8 does not apply",
-		"atomic_lat -a":                   "(-a) does not apply",
-		"send_lat -q 2":                   "(-q) does not apply to send_lat",
-		"read_lat -b":                     "(-b) does not apply",
-		"read_lat -Q 2":                   "(-Q) does not apply",
-		"read_lat -l 2":                   "(-l) does not apply",
-		"read_bw -I 8":                    "(-I) does not apply",
-		"write_bw -o 2":                   "(-o) does not apply",
-		"write_bw -r 2":                   "(-r) does not apply",
-		"write_bw --use-srq":              "(--use-srq) does not apply",
-		"write_bw --rate 5":               "(--rate) does not apply",
-		"write_bw -U":                     "(-U, -H) does not apply",
-		"write_lat -e":                    "(-e) does not apply",
-		"tcp_lat -t 2":                    "(-t) does not apply",
-		"tcp_lat --pcap x":                "--pcap",
-		"send_bw -a -s 8":                 "do not go together",
-		"send_bw -a -D 1":                 "do not go together",
-		"send_bw -n 5 -D 1":               "do not go together",
-		"send_bw --warmup 5 -D 1":         "do not go together",
-		"send_lat -H -D 1":                "do not go together",
-		"send_bw --verify -Q 2":           "do not go together",
-		"send_bw -f 1":                    "needs a duration (-D)",
-		"send_bw -D 0":                    "must be above 0",
-		"send_bw -s 0":                    `"-s, --size" flag: it must be a whole number from 1 to 1073741824`,
-		"send_bw -n 0":                    `"-n, --iters" flag: it must be a whole number from 1 to`,
-		"send_bw --tos 256":               "from 0 to 255",
-		"send_bw --cpu x":                 `"--cpu" flag: it must be a whole number from 0 to 1023`,
-		"send_bw --cpu 0,1,2":             "--cpu takes one processor, or with --loopback two",
-		"send_bw --persistent":            "--persistent is for a server",
-		"send_bw --out_json_file= --json": "needs a name",
+		"send_bw -g":                       "perftest's -g (--mcg) does not apply here: it needs an adapter's multicast",
+		"send_lat --run_infinitely":        "(--run_infinitely) does not apply to send_lat",
+		"send_lat --rate_limit 1":          "(--rate_limit) does not apply to send_lat",
+		"send_bw --rate_limit 1G":          "a number above 0, with no unit",
+		"send_bw --rate_units x":           "one of g, M, p",
+		"send_bw --burst_size 2":           "needs a limit on the rate",
+		"send_bw --output latency":         "one of bandwidth, message_rate",
+		"send_bw --output bandwidth --csv": "give only one of",
+		"send_bw -S 16":                    "from 0 to 15",
+		"send_bw -W counters/x":            "needs an adapter",
+		"send_bw --pin_cores 3-1":          "such as 0-3,8",
+		"send_bw -s 64,":                   "whole number",
+		"send_bw -s 1,024":                 "a comma separates sizes",
+		"send_bw -a -s 8,9":                "do not go together",
+		"read_bw --write_with_imm":         "(--write_with_imm) does not apply",
+		"send_bw --use_cuda=0":             "--use_cuda does not apply",
+		"send_bw -c UD":                    `must be RC, not "UD"`,
+		"send_bw -A CMP_AND_SWAP":          "(-A) does not apply to send_bw",
+		"send_bw -A FETCH_AND_ADD":         "(-A) does not apply to send_bw",
+		"atomic_bw -A SWAP":                "FETCH_AND_ADD or CMP_AND_SWAP",
+		"atomic_bw -s 4":                   "(-s) other than 8 does not apply",
+		"atomic_lat -a":                    "(-a) does not apply",
+		"send_lat -q 2":                    "(-q) does not apply to send_lat",
+		"read_lat -b":                      "(-b) does not apply",
+		"read_lat -l 2":                    "(-l) does not apply",
+		"read_bw -I 8":                     "(-I) does not apply",
+		"write_bw -o 2":                    "(-o) does not apply",
+		"read_bw -r 2":                     "(-r) does not apply",
+		"write_bw --use-srq":               "(--use-srq) does not apply",
+		"write_bw --rate 5":                "(--rate) does not apply",
+		"write_bw -U":                      "(-U, -H) does not apply",
+		"write_lat -e":                     "(-e) does not apply",
+		"tcp_lat -t 2":                     "(-t) does not apply",
+		"tcp_lat --pcap x":                 "--pcap",
+		"send_bw --warmup 5 -D 1":          "do not go together",
+		"send_bw --verify -Q 2":            "do not go together",
+		"send_bw -D 0":                     "must be above 0",
+		"send_bw -s 0":                     `"-s, --size" flag: it must be a whole number from 1 to 1073741824`,
+		"send_bw -n 0":                     `"-n, --iters" flag: it must be a whole number from 1 to`,
+		"send_bw --tos 256":                "from 0 to 255",
+		"send_bw --cpu x":                  `"--cpu" flag: it must be a whole number from 0 to 1023`,
+		"send_bw --cpu 0,1,2":              "--cpu takes one processor, or with --loopback two",
+		"send_bw --persistent":             "--persistent is for a server",
+		"send_bw --out_json_file= --json":  "needs a name",
 	} {
 		out := runLoopback(t, line)
 		out.fails(t, exitUsage, want)
@@ -210,13 +226,11 @@ func TestEveryPerftestFlagIsKnown(t *testing.T) {
 		help, _ := exec.Command(testtool.Path(t, "ib_"+string(test.test)), "--help").Output() // its status is 1
 		flags := regexp.MustCompile(`(?m)^\s+(?:-(\w), )?--([\w-]+)`).FindAllStringSubmatch(string(help), -1)
 		require.Greater(t, len(flags), 30)
-		if version, _ := exec.Command("ib_"+string(test.test), "-V").Output(); !strings.Contains(string(version), "6.06") {
-			t.Skipf("later flags are refused as unknown: %s", version)
-		}
 		cmd := newSuiteCommand(test)
 		cmd.InitDefaultHelpFlag()
 		for _, flag := range flags {
 			if ours := cmd.Flags().Lookup(flag[2]); assert.NotNil(t, ours, flag[2]) {
+				assert.Equal(t, cmp.Or(flagAliases[flag[2]], flag[2]), ours.Name, "and not a flag that it abbreviates")
 				assert.Equal(t, flag[1], ours.Shorthand, flag[2])
 			}
 		}
@@ -261,13 +275,12 @@ func TestSuiteCtrlC(t *testing.T) {
 	client.await(`\n 2 +300 `)
 	client.interrupt()
 	_, rows := tableOf(t, client.wait().ok(t))
-	report := onlyReport(t, fileText(t, file))
+	report := savedReport(t, file)
 	assert.True(t, report.Interrupted)
 	assert.Len(t, report.Results, len(rows))
 	server.wait().fails(t, exitFailed, "the peer left")
 
-	early := startCLI(t, emulated("write_bw --loopback -s 64 -D 1000")...)
-	early.await("remote address")
+	early, _ := startServer(t, emulated("write_bw -s 64 -D 1000")...)
 	early.interrupt()
 	early.wait().fails(t, exitInterrupted, "interrupted")
 }

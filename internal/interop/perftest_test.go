@@ -2,7 +2,6 @@ package interop
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -96,16 +95,23 @@ func TestPerftestSendBWCountsOnlyWhatArrived(t *testing.T) {
 		"--fault", fmt.Sprint("bandwidth:", linkRate), addr}, flags)...).succeeds()
 	stock.succeeds()
 
-	var report bench.Report
-	text, err := os.ReadFile(file)
-	require.NoError(t, err)
-	require.NoError(t, json.Unmarshal(text, &report))
+	report := readResult(t, file)
 	require.Len(t, report.Results, 1)
 	res := report.Results[0]
 	assert.False(t, res.Unconfirmed)
 	assert.EqualValues(t, 32, res.Iterations)
 	assert.Positive(t, res.BytesPerSecond)
 	assert.LessOrEqual(t, res.PeakBytesPerSecond, 1.05*linkRate)
+}
+
+func readResult(t *testing.T, path string) *bench.Report {
+	file, err := os.Open(path)
+	require.NoError(t, err)
+	defer file.Close()
+	reports, err := bench.ReadReports(file)
+	require.NoError(t, err)
+	require.Len(t, reports, 1)
+	return reports[0]
 }
 
 // A crossingListener gathers requests in batches, and gives out each batch backwards.
@@ -189,10 +195,7 @@ func (c perftestCase) runBothWays(t *testing.T, addr, iwarp, backend string) {
 			}
 			ourText, stockText := ours.succeeds(), stock.succeeds()
 
-			var report bench.Report
-			text, err := os.ReadFile(file)
-			require.NoError(t, err)
-			require.NoError(t, json.Unmarshal(text, &report))
+			report := readResult(t, file)
 			assert.Equal(t, backend, report.Backend)
 			assert.Equal(t, "perftest", report.Config["peer"])
 			c.check(t, role == "client", report.Results, ourText, stockText)
@@ -259,6 +262,12 @@ func (c perftestCase) check(t *testing.T, client bool, results []bench.Result, o
 	}
 	if len(ourRows) == 0 || len(stockRows) == 0 {
 		return
+	}
+	if !noClock {
+		saved, err := bench.ReadReports(strings.NewReader(stockText))
+		require.NoError(t, err)
+		assert.Equal(t, []string{c.test, bench.Perftest}, []string{saved[0].Test, saved[0].Backend})
+		assert.Len(t, saved[0].Results, len(stockRows))
 	}
 	assert.Equal(t, perftestHeader.FindString(stockText), perftestHeader.FindString(ourText))
 	ourLast, stockLast := ourRows[len(ourRows)-1], stockRows[len(stockRows)-1]

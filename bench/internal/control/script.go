@@ -23,8 +23,8 @@ type Script struct {
 
 // A Shape is what decides the script of a test.
 type Shape struct {
-	Op                                           verbs.Opcode
-	Latency, AllSizes, Bidirectional, ByTheClock bool
+	Op                                                    verbs.Opcode
+	Latency, AllSizes, Bidirectional, ByTheClock, Endless bool
 }
 
 // Script returns the steps that the peer expects.
@@ -34,6 +34,10 @@ func (c *Channel) Script(s Shape) Script {
 	switch {
 	case !c.Stock:
 		return script("P", "B*S", "")
+	case s.Endless && send:
+		return script("PBPB", "*", "")
+	case s.Endless && s.Bidirectional:
+		return script("PPB", "*", "")
 	case s.Latency && s.Op == verbs.OpWrite:
 		return script("BPPB", "*", "")
 	case s.Latency && !send:

@@ -13,12 +13,20 @@ type Result struct {
 	BytesPerSecond     float64     `json:"bytes_per_second"`
 	PeakBytesPerSecond float64     `json:"peak_bytes_per_second,omitempty"`
 	Unconfirmed        bool        `json:"unconfirmed,omitempty"`
+	Inbound            *Rates      `json:"inbound,omitempty"`
 	Latency            *Latency    `json:"latency_us,omitempty"`
 	LatencyKind        LatencyKind `json:"latency_kind,omitempty"`
 	Histogram          []Bucket    `json:"histogram,omitempty"`
 	Samples            []float64   `json:"samples_us,omitempty"`
 	CPUPercent         float64     `json:"cpu_percent"`
 	GCCount            int64       `json:"gc_count"`
+}
+
+// Rates are the figures of one direction.
+type Rates struct {
+	MessagesPerSecond  float64 `json:"messages_per_second"`
+	BytesPerSecond     float64 `json:"bytes_per_second"`
+	PeakBytesPerSecond float64 `json:"peak_bytes_per_second,omitempty"`
 }
 
 // Latency summarises samples, in microseconds.
@@ -58,10 +66,12 @@ func (r *Result) SetRates(messages, bytes int64, elapsed time.Duration) {
 
 // AddDirection adds the rates of the traffic that ran the other way.
 func (r *Result) AddDirection(other Result) {
+	r.Inbound = &Rates{MessagesPerSecond: other.MessagesPerSecond, BytesPerSecond: other.BytesPerSecond}
 	r.MessagesPerSecond += other.MessagesPerSecond
 	r.BytesPerSecond += other.BytesPerSecond
 	if r.PeakBytesPerSecond > 0 {
-		r.PeakBytesPerSecond += max(other.PeakBytesPerSecond, other.BytesPerSecond)
+		r.Inbound.PeakBytesPerSecond = max(other.PeakBytesPerSecond, other.BytesPerSecond)
+		r.PeakBytesPerSecond += r.Inbound.PeakBytesPerSecond
 	}
 	r.Unconfirmed = r.Unconfirmed || other.Unconfirmed
 }

@@ -44,35 +44,41 @@ type sender interface {
 }
 
 // bandwidth runs one size. Nothing is in flight when the clock starts or stops.
-// On failure, res has what had been confirmed.
-func (t *side) bandwidth(ctx context.Context, b sender, warmup int, res *measure.Result) error {
+// On failure, res has what had been confirmed. If an interruption comes before any
+// of that, it has the figures of the first margin.
+func (t *side) bandwidth(ctx context.Context, b sender, warmup int, res *measure.Result) (err error) {
 	times, count := t.cfg.schedule(), int64(t.cfg.Iterations)
 	t.progress.goal.Store((int64(warmup) + count) * int64(t.cfg.QPs))
-	unmeasured := func(count int64, until time.Duration) error {
+	burst := func(count int64, until time.Duration, probes bool) (deliveries, error) {
+		c := newDeliveries()
 		if count == 0 || clock.Now() >= until {
-			return nil
+			return c, nil
 		}
-		return b.burst(ctx, count, until, false, new(deliveries))
+		err := b.burst(ctx, count, until, probes, &c)
+		return c, err
 	}
-	var err error
+	var margin, c deliveries
 	if t.cfg.Duration > 0 {
-		count, err = forever, unmeasured(forever, times.from)
+		count = forever
+		margin, err = burst(forever, times.from, !t.cfg.NoPeak)
 	} else {
-		err = unmeasured(int64(warmup), forever)
+		_, err = burst(int64(warmup), forever, false)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		c = newDeliveries()
+		err = b.burst(ctx, count, times.to, !t.cfg.NoPeak, &c)
 	}
-	c := newDeliveries()
-	err = b.burst(ctx, count, times.to, !t.cfg.NoPeak, &c)
+	if c.messages == 0 && interrupted(ctx) {
+		c = margin
+	}
 	res.Iterations, res.Unconfirmed = c.messages, c.unconfirmed
 	res.SetRates(c.messages, c.messages*int64(res.Size), c.at-c.began)
 	if !t.cfg.NoPeak {
 		res.PeakBytesPerSecond = max(c.peak*float64(res.Size), res.BytesPerSecond)
 	}
-	if err != nil || t.cfg.Duration == 0 {
-		return err
+	if err == nil && t.cfg.Duration > 0 {
+		// The peer may be measuring its own window, which ends a little later.
+		_, err = burst(forever, times.end, false)
 	}
-	// The peer may be measuring its own window, which ends a little later.
-	return unmeasured(forever, times.end)
+	return err
 }

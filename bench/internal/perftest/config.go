@@ -32,6 +32,12 @@ type Config struct {
 	SignalEvery, PostList, Inline, Outstanding, Rate                  int
 	Bidirectional, SRQ, Verify, Events, NoPeak, KeepSamples, Gigabits bool
 	CPUs                                                              []int
+	// Endless repeats the one size, for Duration each time, until the run is stopped.
+	Endless, Reversed bool
+	Gap               time.Duration
+	// One of the two rates may limit a sender, which then posts Burst messages at a time.
+	MessagesPerSecond, BytesPerSecond float64
+	Burst, RetryCount                 int
 
 	// Terms must be equal at two iwarp ends.
 	Terms []Term
@@ -40,6 +46,7 @@ type Config struct {
 	OnProgress func(size int, fraction float64) // may be nil
 	OnResult   func(measure.Result)
 
+	// client is the end that sends and measures. With Reversed, it is the one that listened.
 	client bool
 }
 
@@ -57,7 +64,9 @@ type Setup struct {
 // MaxQPs is the most data connections that a test can have.
 const MaxQPs = 1 << connBits
 
-func (c *Config) sends() bool    { return c.Op == verbs.OpSend }
+// sends reports whether each message takes a receive.
+func (c *Config) sends() bool { return c.Op == verbs.OpSend || c.Op == verbs.OpWriteImm }
+
 func (c *Config) atomic() bool   { return c.Op == verbs.OpFetchAdd || c.Op == verbs.OpCmpSwap }
 func (c *Config) fetches() bool  { return c.Op == verbs.OpRead || c.atomic() }
 func (c *Config) sendBW() bool   { return c.sends() && !c.Latency }

@@ -41,7 +41,7 @@ func (d dialer) control(ctx context.Context) (*verbs.Conn, error) {
 func (d dialer) data(ctx context.Context, s *connSet) error {
 	// The control connection has settled which of a name's addresses to use.
 	address := s.control.Endpoint.RemoteAddr().String()
-	params := verbs.ConnParams{IRD: s.readDepth(), ORD: s.readDepth(), RNRRetryCount: s.rnrRetries()}
+	params := verbs.ConnParams{IRD: s.readDepth(), ORD: s.readDepth(), RetryCount: s.cfg.RetryCount, RNRRetryCount: s.rnrRetries()}
 	if !s.ctl.Stock {
 		params.PrivateData = dataMark
 	}
@@ -127,6 +127,8 @@ func (c *Config) checkDevice(dev verbs.DeviceAttr) error {
 	switch {
 	case c.atomic() && !dev.Features.Has(verbs.FeatureAtomics):
 		return fmt.Errorf("%w: device %s has no atomics", errors.ErrUnsupported, dev.Name)
+	case c.Op == verbs.OpWriteImm && !dev.Features.Has(verbs.FeatureWriteImm):
+		return fmt.Errorf("%w: device %s has no Write with immediate (--write_with_imm)", errors.ErrUnsupported, dev.Name)
 	case c.SRQ && !dev.Features.Has(verbs.FeatureSRQ):
 		return fmt.Errorf("%w: device %s has no shared receive queues (--use-srq)", errors.ErrUnsupported, dev.Name)
 	}

@@ -42,8 +42,10 @@ type dataConn struct {
 	local, exposed, creditMR verbs.MR
 	advertised               verbs.MR
 	peer                     verbs.Remote
-	recvBuffers              []verbs.SGE
-	canRead                  bool
+	// immTarget is where Writes with immediate go, since peer may be the credit word.
+	immTarget   *verbs.Remote
+	recvBuffers []verbs.SGE
+	canRead     bool
 
 	// These count messages since the connection was made.
 	posted, received int64
@@ -62,6 +64,14 @@ const (
 	purposeBits = 2
 	connBits    = 14
 )
+
+// target is the memory that the test's messages reach.
+func (dc *dataConn) target() verbs.Remote {
+	if dc.immTarget != nil {
+		return *dc.immTarget
+	}
+	return dc.peer
+}
 
 func (dc *dataConn) id(purpose uint64, n int64) uint64 {
 	return (uint64(n)<<connBits|dc.index)<<purposeBits | purpose
@@ -151,6 +161,10 @@ func (s *connSet) newConn(ep verbs.Endpoint) (dc *dataConn, err error) {
 		dc.advertised = dc.creditMR
 	}
 	if !s.cfg.sends() {
+		return dc, nil
+	}
+	if s.cfg.Op == verbs.OpWriteImm { // its receives hold no data
+		dc.recvBuffers = []verbs.SGE{{Buf: dc.exposed.Bytes()[:0], LKey: dc.exposed.LKey()}}
 		return dc, nil
 	}
 	for i := range buffers {

@@ -58,7 +58,7 @@ func (f *creditFlow) start() {
 	if f.cfg.Duration == 0 {
 		f.window = max(min(f.window, int64(f.cfg.Iterations)), 2)
 	}
-	if !f.cfg.AllSizes {
+	if !f.cfg.AllSizes && !f.cfg.Endless {
 		f.window += f.window % 2
 	}
 	if f.cfg.Duration == 0 {

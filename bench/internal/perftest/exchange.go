@@ -25,7 +25,7 @@ func newRequest(set *connSet, size int) *request {
 	dc := set.conns[0]
 	r := &request{cfg: set.cfg, set: set, conn: dc, size: size}
 	r.sge[0] = verbs.SGE{Buf: dc.local.Bytes()[:size], LKey: dc.local.LKey()}
-	r.wr[0] = verbs.SendWR{Op: r.cfg.Op, SGL: r.sge[:], Remote: dc.peer}
+	r.wr[0] = verbs.SendWR{Op: r.cfg.Op, SGL: r.sge[:], Remote: dc.target()}
 	if size <= r.cfg.Inline {
 		r.wr[0].Flags = verbs.Inline
 	}
@@ -92,10 +92,17 @@ func (x *sendExchange) post() error {
 	if r.cfg.Verify {
 		payload.Fill(r.sge[0].Buf, r.conn.posted, r.cfg.client)
 	}
-	err := r.send()
-	if x.repost && err == nil {
+	if err := r.send(); err != nil {
+		return err
+	}
+	return x.putBack()
+}
+
+// putBack posts the receive that the last message took.
+func (x *sendExchange) putBack() (err error) {
+	if x.repost {
 		x.repost = false
-		_, err = r.conn.receives.PostRecv(x.spent[:])
+		_, err = x.req.conn.receives.PostRecv(x.spent[:])
 	}
 	return err
 }
@@ -111,7 +118,7 @@ func (x *sendExchange) await(ctx context.Context) error {
 			switch wc := &wcs[i]; {
 			case wc.Status != verbs.StatusOK:
 				return wc.Err()
-			case wc.Op != verbs.OpRecv:
+			case wc.Op != verbs.OpRecv && wc.Op != verbs.OpRecvImm:
 				r.sending = false
 			case x.repost:
 				return errOutOfTurn

@@ -48,12 +48,19 @@ func (t *side) timeRounds(ctx context.Context, r roundPlan, res *measure.Result)
 	}
 	t.progress.goal.Store(r.last)
 	start = clock.Now()
+	marginEnd := start
 	for i := int64(0); i < r.last && start < r.times.end; i++ {
 		if pace.rate > 0 {
 			start = pace.due(i)
 			if err = pace.await(ctx, r.x, start); err != nil {
 				break
 			}
+		}
+		if t.cfg.Gap > 0 {
+			if err = pace.await(ctx, r.x, clock.Now()+t.cfg.Gap); err != nil {
+				break
+			}
+			start = clock.Now()
 		}
 		if err = ended(ctx); err != nil {
 			break
@@ -76,10 +83,17 @@ func (t *side) timeRounds(ctx context.Context, r roundPlan, res *measure.Result)
 				first = start
 			}
 			took, final = end-start, max(end, next)
+		} else if start < r.times.from {
+			t.margin.Record(end - start)
+			marginEnd = max(end, next)
 		}
 		start = next
 	}
 	record()
+	if t.recorder.Count() == 0 && t.margin != nil && interrupted(ctx) {
+		t.recorder, t.margin = t.margin, t.recorder
+		first, final = pace.began, marginEnd
+	}
 	res.Iterations = t.recorder.Count()
 	res.SetRates(res.Iterations, res.Iterations*int64(res.Size), final-first)
 	return err
@@ -136,7 +150,7 @@ func (t *side) latency(ctx context.Context, x exchange, leads bool, res *measure
 	defer cancel()
 	if t.cfg.client || t.ctl.Stock || t.cfg.KeepSamples {
 		if !t.cfg.client {
-			t.cfg.Rate = 0 // the client sets the pace
+			t.cfg.Rate, t.cfg.Gap = 0, 0 // the client sets the pace
 		}
 		err = t.timeRounds(timed, r, res)
 	} else {

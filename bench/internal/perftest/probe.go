@@ -39,6 +39,17 @@ func (s *stream) probeOf(dc *dataConn) (op verbs.Opcode, length int) {
 	return verbs.OpWrite, 0
 }
 
+// confirm returns once the peer has all the messages of a burst.
+func (s *stream) confirm(ctx context.Context, messages int64) error {
+	if err := s.awaitProbes(ctx); err != nil {
+		return err
+	}
+	if err := s.probe(messages); err != nil {
+		return err
+	}
+	return s.awaitProbes(ctx)
+}
+
 func (s *stream) awaitProbes(ctx context.Context) (err error) {
 	for s.probes > 0 && err == nil {
 		err = s.poll(ctx, s.cfg.Events)

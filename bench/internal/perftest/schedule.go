@@ -2,6 +2,7 @@ package perftest
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"time"
 
@@ -29,6 +30,23 @@ func (times schedule) limit(ctx context.Context, later time.Duration, cause erro
 		return ctx, func() {}
 	}
 	return context.WithTimeoutCause(ctx, times.end+later-clock.Now(), cause)
+}
+
+// interrupted reports whether ctx was canceled, and did not run out of time.
+func interrupted(ctx context.Context) bool { return errors.Is(ctx.Err(), context.Canceled) }
+
+// afterward returns a context that ends a little after ctx does, which leaves an
+// interrupted run the time to learn what has arrived.
+func afterward(ctx context.Context) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		select {
+		case <-time.After(Grace / 2):
+			cancel(context.Cause(ctx))
+		case <-later.Done():
+		}
+	})
+	return later, func() { stop(); cancel(nil) }
 }
 
 // idle is what a spinning loop does after its nth empty turn. It yields rarely,

@@ -31,6 +31,8 @@ type session struct {
 	set      *connSet
 	watchdog *watchdog
 	serving  measure.Meter // runs while this end is passive
+	stream   *stream       // of the latest size, in a bandwidth test
+	dialed   bool
 }
 
 func runSession(ctx context.Context, cfg Config, client bool, c connector) error {
@@ -45,7 +47,7 @@ func runSession(ctx context.Context, cfg Config, client bool, c connector) error
 	}
 	watched, dog := newWatchdog(ctx)
 	dog.watch(conn.Endpoint)
-	s := &session{cfg: t.cfg, side: t, set: &connSet{cfg: t.cfg, control: conn}, watchdog: dog}
+	s := &session{cfg: t.cfg, side: t, set: &connSet{cfg: t.cfg, control: conn}, watchdog: dog, dialed: client}
 
 	if err = s.run(watched, c); err != nil {
 		err = s.explain(ctx, err)
@@ -88,6 +90,9 @@ func (s *session) run(ctx context.Context, c connector) error {
 		Local: first.LocalAddr().String(), Remote: first.RemoteAddr().String(),
 		Device: first.Device().Attr(), Info: first.Info(),
 	})
+	if s.cfg.Endless {
+		return s.runEndless(ctx, script)
+	}
 	var res measure.Result
 	for _, size := range s.cfg.Sizes {
 		res = measure.Result{Size: size}
@@ -114,6 +119,27 @@ func (s *session) run(ctx context.Context, c connector) error {
 		}
 	}
 	return nil
+}
+
+// runEndless publishes a row for each interval. A server is done when its client
+// leaves, and a client only when ctx ends.
+func (s *session) runEndless(ctx context.Context, script control.Script) (err error) {
+	for err == nil && (!s.side.ctl.Stock || !s.passive()) {
+		res := measure.Result{Size: s.cfg.Size}
+		if err = s.follow(ctx, script.EachSize, &res); err == nil || !s.cfg.Bidirectional { // half a sum would mislead
+			s.side.publish(res)
+		}
+	}
+	// perftest takes its last steps when its client is interrupted. Their row is junk.
+	if err == nil || s.dialed && interrupted(ctx) {
+		later, cancel := afterward(ctx)
+		defer cancel()
+		err = cmp.Or(err, s.follow(later, script.End, new(measure.Result)))
+	}
+	if !s.dialed && errkind.PeerGone(err) {
+		return nil
+	}
+	return err
 }
 
 // open does all that comes before the first size.
@@ -149,9 +175,26 @@ func (s *session) open(ctx context.Context, c connector) (script control.Script,
 	}
 	script = s.side.ctl.Script(control.Shape{
 		Op: s.cfg.Op, Latency: s.cfg.Latency,
-		AllSizes: s.cfg.AllSizes, Bidirectional: s.cfg.Bidirectional, ByTheClock: s.cfg.Duration > 0,
+		AllSizes: s.cfg.AllSizes, Bidirectional: s.cfg.Bidirectional, ByTheClock: s.cfg.Duration > 0, Endless: s.cfg.Endless,
 	})
-	return script, s.follow(ctx, script.Opening, nil)
+	if err = s.follow(ctx, script.Opening, nil); err != nil {
+		return script, err
+	}
+	for _, dc := range s.set.conns {
+		if s.cfg.Op == verbs.OpWriteImm {
+			dc.immTarget = new(verbs.Remote)
+			if *dc.immTarget, err = s.side.ctl.Place(ctx, dc.exposed.Remote()); err != nil {
+				return script, err
+			}
+		}
+		// On iWARP the end that listened may not send first, so an empty Write goes ahead.
+		if s.dialed && !s.cfg.client {
+			if _, err = dc.qp.PostSend([]verbs.SendWR{{Op: verbs.OpWrite, Flags: verbs.Unsignaled, Remote: dc.peer}}); err != nil {
+				return script, err
+			}
+		}
+	}
+	return script, nil
 }
 
 func (s *session) follow(ctx context.Context, steps []control.Step, res *measure.Result) (err error) {
@@ -174,6 +217,9 @@ func (s *session) follow(ctx context.Context, steps []control.Step, res *measure
 			if s.passive() {
 				s.serving.Stop(res)
 			}
+			if err == nil && s.cfg.sendBW() && s.cfg.Duration > 0 && (s.cfg.Endless || res.Size != s.cfg.Size) {
+				err = s.stream.drain(ctx)
+			}
 		case control.ReportRow:
 			err = s.report(ctx, res)
 		}
@@ -191,21 +237,31 @@ func (s *session) passive() bool {
 
 func (s *session) transfer(ctx context.Context, res *measure.Result) error {
 	if !s.cfg.Latency {
-		return newStream(s.side, s.set, res.Size).run(ctx, res)
+		if s.stream == nil || s.stream.size != res.Size {
+			s.stream = newStream(s.side, s.set, res.Size)
+		}
+		return s.stream.run(ctx, res)
 	}
 	req := newRequest(s.set, res.Size)
 	x, leads := newExchange(req)
 	run := func(ctx context.Context) error { return s.side.latency(ctx, x, leads, res) }
+	var err error
 	switch {
-	case s.cfg.Duration == 0:
-		if err := run(ctx); err != nil {
-			return err
-		}
-		return req.awaitCompletion(ctx)
-	case s.side.ctl.Stock || s.cfg.fetches():
+	case s.cfg.Duration > 0 && s.side.ctl.Stock:
 		return run(ctx)
+	case s.cfg.Duration > 0 && !s.cfg.fetches():
+		err = s.onClientsClock(ctx, run)
+	default:
+		err = run(ctx)
 	}
-	return s.onClientsClock(ctx, run)
+	// The next size must find the queues as this one did.
+	if sends, ok := x.(*sendExchange); ok && err == nil && res.Size != s.cfg.Size {
+		err = sends.putBack()
+	}
+	if err != nil {
+		return err
+	}
+	return req.awaitCompletion(ctx)
 }
 
 // onClientsClock has the server run until the client has done. If it kept its own
@@ -239,7 +295,7 @@ func (s *session) report(ctx context.Context, res *measure.Result) error {
 		Size: uint64(res.Size), Messages: uint64(res.Iterations),
 		Peak: res.PeakBytesPerSecond / unit, Average: res.BytesPerSecond / unit, Rate: res.MessagesPerSecond / 1e6,
 	})
-	if err != nil || s.cfg.client && !s.cfg.Bidirectional {
+	if err != nil || s.cfg.Endless || s.cfg.client && !s.cfg.Bidirectional {
 		return err
 	}
 	if !row.Valid() {

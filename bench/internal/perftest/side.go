@@ -13,6 +13,7 @@ import (
 	"github.com/goiwarp/iwarp/bench/internal/errkind"
 	"github.com/goiwarp/iwarp/bench/internal/machine"
 	"github.com/goiwarp/iwarp/bench/internal/measure"
+	"github.com/goiwarp/iwarp/verbs"
 )
 
 const (
@@ -42,6 +43,7 @@ type side struct {
 	release  func() // ends the reservation of memory
 	unpin    func()
 	recorder *measure.Recorder // nil in a bandwidth test
+	margin   *measure.Recorder // for the first margin of a latency test by the clock
 	progress progress
 }
 
@@ -52,11 +54,15 @@ func newSide(cfg Config, client bool) (*side, error) {
 	if err := t.reserve(control.MinCycle, control.MinLine); err != nil {
 		return nil, err
 	}
-	switch {
-	case cfg.Latency && cfg.fetches():
-		t.recorder = measure.NewRecorder(measure.RoundTrip)
-	case cfg.Latency:
-		t.recorder = measure.NewRecorder(measure.HalfRoundTrip)
+	kind := measure.HalfRoundTrip
+	if cfg.fetches() {
+		kind = measure.RoundTrip
+	}
+	if cfg.Latency {
+		t.recorder = measure.NewRecorder(kind)
+	}
+	if cfg.Latency && cfg.Duration > 0 {
+		t.margin = measure.NewRecorder(kind)
 	}
 	if len(cfg.CPUs) == 0 {
 		return t, nil
@@ -85,10 +91,7 @@ func (t *side) agree(ctx context.Context, link control.Link) (err error) {
 		return err
 	}
 	if t.ctl.Stock {
-		if t.cfg.Verify {
-			return fmt.Errorf("the peer is perftest %s, whose payloads cannot be checked (--verify)", t.ctl.Version)
-		}
-		return nil
+		return t.cfg.checkStock(t.ctl.Version)
 	}
 	mine, theirs := map[string]string{"test": t.cfg.Name}, map[string]string{}
 	for _, term := range t.cfg.Terms {
@@ -110,6 +113,28 @@ func (t *side) agree(ctx context.Context, link control.Link) (err error) {
 	if differences != nil {
 		return fmt.Errorf("the two ends were given different options: %s", strings.Join(differences, "; "))
 	}
+	// With traffic both ways there is nothing to reverse.
+	t.cfg.client = t.cfg.client != (t.cfg.Reversed && !t.cfg.Bidirectional)
+	return nil
+}
+
+// checkStock refuses what needs iwarp at both ends.
+func (c *Config) checkStock(version string) error {
+	for _, f := range []struct {
+		given bool
+		why   string
+	}{
+		{c.Verify, "whose payloads cannot be checked (--verify)"},
+		{len(c.Sizes) > 1 && !c.AllSizes, "which takes no list of sizes (-s)"},
+		{c.AllSizes && c.Duration > 0, "which cannot run a sweep (-a) by the clock (-D)"},
+		{c.Endless && c.sendBW() && c.Bidirectional, "whose send_bw -b cannot run without end (--run_infinitely)"},
+		{c.Reversed, "and --reversed needs iwarp at both ends"},
+		{c.Op == verbs.OpWriteImm, "and --write_with_imm needs iwarp at both ends"},
+	} {
+		if f.given {
+			return fmt.Errorf("the peer is perftest %s, %s", version, f.why)
+		}
+	}
 	return nil
 }
 
@@ -129,6 +154,9 @@ func (t *side) runSize(size int, run func(*measure.Result) error) (measure.Resul
 	}
 	if t.recorder != nil {
 		t.recorder.Reset()
+	}
+	if t.margin != nil {
+		t.margin.Reset()
 	}
 	stop := t.progress.watch(t.cfg, size)
 	meter := measure.StartMeter()
@@ -163,7 +191,7 @@ func (t *side) swapRows(ctx context.Context, res *measure.Result) error {
 		theirs.CPUPercent, theirs.GCCount = res.CPUPercent, res.GCCount
 		*res = theirs
 	}
-	if res.Iterations == 0 {
+	if res.Iterations == 0 && !t.cfg.Endless {
 		return ErrNothingMeasured
 	}
 	return nil

@@ -1,6 +1,7 @@
 package perftest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -13,7 +14,7 @@ import (
 // sendState is the sending half of a connection in a bandwidth test. Its numbers
 // count messages since the connection was made.
 type sendState struct {
-	goal      int64 // where this burst ends
+	first     int64 // where this burst began
 	signaled  int64 // the last message that will give a completion
 	completed int64
 	// siw completes messages ahead of an earlier probe, which keeps their slots in use.
@@ -82,6 +83,11 @@ func (s *stream) run(ctx context.Context, res *measure.Result) error {
 	if err == nil && s.cfg.Duration == 0 {
 		res.Iterations = int64(s.cfg.Iterations) * int64(len(s.set.conns)) // the last few may have had no credit
 	}
+	if s.cfg.Endless && s.cfg.Bidirectional && s.set.ctl.Stock {
+		// No rows are exchanged, so perftest takes the other direction to equal its own.
+		res.Unconfirmed = true
+		res.AddDirection(*res)
+	}
 	if err != nil || !s.cfg.sendBW() || !s.cfg.Bidirectional {
 		return err
 	}
@@ -113,35 +119,44 @@ func (s *stream) receive(ctx context.Context, expected int64, res *measure.Resul
 		}
 		return nil
 	}
-	for s.arrived == 0 {
+	for s.arrived == 0 && !s.cfg.Endless {
 		if err := s.poll(ctx, s.cfg.Events); err != nil {
 			return err
 		}
 	}
-	times := s.cfg.schedule()
-	ctx, cancel := times.limit(ctx, 0, errTimeUp)
+	times, began, first := s.cfg.schedule(), clock.Now(), s.arrived
+	timed, cancel := times.limit(ctx, 0, errTimeUp)
 	defer cancel()
-	for {
+	var err error
+	for err == nil {
 		before := s.arrived
-		if err := s.poll(ctx, s.cfg.Events); errors.Is(err, errTimeUp) {
-			break
-		} else if err != nil {
-			return err
-		}
-		if s.set.ctl.Stock && s.arrived > before {
+		if err = s.poll(timed, s.cfg.Events); s.arrived > before {
 			if t := clock.Now(); t >= times.from && t < times.to {
 				res.Iterations += s.arrived - before
 			}
 		}
 	}
-	res.SetRates(res.Iterations, res.Iterations*int64(s.size), times.to-times.from)
-	return nil
+	measured := min(clock.Now(), times.to) - times.from
+	if res.Iterations == 0 && interrupted(ctx) { // in the first margin
+		res.Iterations, measured = s.arrived-first, clock.Now()-began
+	}
+	res.SetRates(res.Iterations, res.Iterations*int64(s.size), max(measured, 0))
+	if errors.Is(err, errTimeUp) {
+		return nil
+	}
+	return err
+}
+
+// drain takes the messages that came after this end's time was up, which would
+// otherwise count toward the next size. They must all have arrived.
+func (s *stream) drain(ctx context.Context) (err error) {
+	for s.turn = 0; s.turn == 0 && err == nil; {
+		err = s.poll(ctx, false)
+	}
+	return err
 }
 
 func (s *stream) burst(ctx context.Context, count int64, until time.Duration, probes bool, c *deliveries) error {
-	for _, dc := range s.set.conns {
-		dc.send.goal = dc.posted + min(count, forever-dc.posted)
-	}
 	s.deliveries = c
 	for _, dc := range s.set.conns {
 		op, _ := s.probeOf(dc)
@@ -153,62 +168,79 @@ func (s *stream) burst(ctx context.Context, count int64, until time.Duration, pr
 		defer credits.replace(c)
 	}
 	before := s.sent
+	err := s.send(ctx, count, until, probes, credits)
+	if err == nil && credits != nil {
+		err = s.awaitCredits(ctx, credits)
+	}
+	if err != nil && !interrupted(ctx) {
+		return err
+	}
+	later, cancel := afterward(ctx)
+	defer cancel()
+	return cmp.Or(err, s.confirm(later, s.sent-before), ended(ctx))
+}
+
+// send posts count messages on each connection, or stops at a time.
+func (s *stream) send(ctx context.Context, count int64, until time.Duration, probes bool, credits *creditLog) error {
+	before, limit := s.sent, s.cfg.rateLimit(s.size, count, clock.Now())
+	for _, dc := range s.set.conns {
+		dc.send.first = dc.posted
+	}
 	for {
+		allowed, next, last := count, time.Duration(forever), false
+		if limit.interval > 0 { // what falls due by the end is still sent
+			t := min(clock.Now(), until)
+			allowed, next = limit.allowed(t)
+			last = t == until
+		}
 		more, noCredit := false, false
 		for _, dc := range s.set.conns {
-			short, err := s.fill(dc)
+			short, err := s.fill(dc, allowed)
 			if err != nil {
 				return err
 			}
-			more, noCredit = more || dc.posted < dc.send.goal, noCredit || short
+			more, noCredit = more || dc.posted-dc.send.first < count, noCredit || short
 		}
-		if !more {
-			break
+		if !more || last {
+			return nil
 		}
 		s.side.progress.done.Store(s.sent)
+		var err error
 		// A credit raises no event, so a sender that needs one cannot sleep.
-		if err := s.poll(ctx, s.cfg.Events && !noCredit); err != nil {
-			return err
+		if sleeps := s.cfg.Events && !noCredit; next == forever {
+			err = s.poll(ctx, sleeps)
+		} else {
+			err = s.pollUntil(ctx, sleeps, min(next, until)-clock.Now())
 		}
-		if credits != nil {
-			if _, err := s.credits.update(credits); err != nil {
-				return err
-			}
+		if err == nil && credits != nil {
+			_, err = s.credits.update(credits)
+		}
+		if err != nil {
+			return err
 		}
 		if !probes && until == forever {
 			continue
 		}
 		t := clock.Now()
-		if t >= until {
-			break
+		if t >= until && limit.interval == 0 {
+			return nil
 		}
-		if probes && s.probes == 0 && t-c.at >= probeInterval {
+		if probes && s.probes == 0 && t-s.deliveries.at >= probeInterval {
 			if err := s.probe(s.sent - before); err != nil {
 				return err
 			}
 		}
 	}
-	if credits != nil {
-		if err := s.awaitCredits(ctx, credits); err != nil {
-			return err
-		}
-	}
-	if err := s.awaitProbes(ctx); err != nil {
-		return err
-	}
-	if err := s.probe(s.sent - before); err != nil {
-		return err
-	}
-	return s.awaitProbes(ctx)
 }
 
-// fill posts what the connection has room for, and reports whether it lacks credit.
-func (s *stream) fill(dc *dataConn) (noCredit bool, err error) {
+// fill posts what the connection has room for, up to so many messages of this burst,
+// and reports whether it lacks credit.
+func (s *stream) fill(dc *dataConn, allowed int64) (noCredit bool, err error) {
 	depth, every, op := int64(s.cfg.TxDepth), int64(s.cfg.SignalEvery), s.cfg.Op
 	buffers := s.buffers[dc.index]
 	atomic := s.cfg.atomic()
 	for {
-		n := min(s.list, dc.send.goal-dc.posted)
+		n := min(s.list, allowed-(dc.posted-dc.send.first))
 		if n == 0 || dc.posted+n-dc.send.completed > depth {
 			return false, nil
 		}
@@ -219,7 +251,7 @@ func (s *stream) fill(dc *dataConn) (noCredit bool, err error) {
 		for i := range wrs {
 			wr := &wrs[i]
 			wr.Op, wr.Flags, wr.SGL = op, s.flags|verbs.Unsignaled, buffers[dc.send.slot:dc.send.slot+1]
-			wr.Remote = dc.peer.Add(dc.send.slot * s.stride)
+			wr.Remote = dc.target().Add(dc.send.slot * s.stride)
 			if atomic {
 				wr.Atomic = increment(dc.posted / int64(s.slots))
 			}

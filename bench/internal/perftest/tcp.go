@@ -35,12 +35,21 @@ func RunTCP(ctx context.Context, cfg Config, client bool, conn *net.TCPConn) err
 		return err
 	}
 	defer t.close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	open := ctx // while the connection may be used
+	if client && !cfg.Latency {
+		var cancel context.CancelFunc
+		open, cancel = afterward(ctx)
+		defer cancel()
+	}
+	defer context.AfterFunc(open, func() { conn.Close() })()
 
-	switch err = (&tcpSession{cfg: t.cfg, side: t, wire: conn}).run(ctx, conn); {
+	session := &tcpSession{cfg: t.cfg, side: t, wire: conn}
+	switch err = session.run(ctx, open, conn); {
 	case err == nil:
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)
+	case cfg.Endless && !client && session.buf != nil && errkind.PeerGone(err):
+		err = nil
 	case errkind.PeerGone(err) && !errors.Is(err, errNoGreeting):
 		err = fmt.Errorf("%w (%w)", ErrPeerLeft, err)
 	}
@@ -92,7 +101,7 @@ func (t *tcpSession) Recv(context.Context) ([]byte, error) {
 	return msg, t.read(msg)
 }
 
-func (t *tcpSession) run(ctx context.Context, conn *net.TCPConn) error {
+func (t *tcpSession) run(ctx, open context.Context, conn *net.TCPConn) error {
 	limit := time.AfterFunc(setupLimit, func() { conn.Close() })
 	err := t.side.agree(ctx, t)
 	if !limit.Stop() {
@@ -106,7 +115,7 @@ func (t *tcpSession) run(ctx context.Context, conn *net.TCPConn) error {
 	}
 	t.side.announce(Setup{Local: conn.LocalAddr().String(), Remote: conn.RemoteAddr().String()})
 	if !t.cfg.Events {
-		spinner, err := spinOn(ctx, conn)
+		spinner, err := spinOn(open, conn)
 		if err != nil {
 			return err
 		}
@@ -114,7 +123,8 @@ func (t *tcpSession) run(ctx context.Context, conn *net.TCPConn) error {
 		t.wire = spinner
 	}
 	t.buf = make([]byte, max(t.cfg.Size, TCPChunk))
-	for _, size := range t.cfg.Sizes {
+	for i := 0; i < len(t.cfg.Sizes) || t.cfg.Endless; i++ {
+		size := t.cfg.Sizes[i%len(t.cfg.Sizes)]
 		t.size, t.seq = size, 0
 		payload.Fill(t.buf[:max(size, TCPChunk)], 0, t.cfg.client)
 		res, err := t.side.runSize(size, func(res *measure.Result) error { return t.transfer(ctx, res) })
@@ -203,10 +213,18 @@ func (t *tcpSession) echo(ctx context.Context) error {
 
 func (t *tcpSession) burst(ctx context.Context, count int64, until time.Duration, probes bool, c *deliveries) error {
 	gather := int64(min(t.cfg.TxDepth, max(TCPChunk/t.size, 1)))
+	limit, pace := t.cfg.rateLimit(t.size, count, clock.Now()), pacer{sleeps: t.cfg.Events}
 	for sent := int64(0); ; {
 		n := min(gather, count-sent)
+		if limit.interval > 0 {
+			if err := pace.await(ctx, t, limit.due(min(sent-sent%limit.group+limit.group, count))); err != nil {
+				return err
+			}
+			allowed, _ := limit.allowed(clock.Now())
+			n = min(n, max(allowed-sent, 1))
+		}
 		sent += n
-		last, probe := sent == count, false
+		last, probe := sent == count || ctx.Err() != nil, false
 		if probes || until != forever {
 			at := clock.Now()
 			last, probe = last || at >= until, probes && at-c.at >= probeInterval
@@ -226,8 +244,8 @@ func (t *tcpSession) burst(ctx context.Context, count int64, until time.Duration
 			c.confirm(sent)
 		}
 		t.side.progress.done.Store(t.seq)
-		if err := ended(ctx); err != nil || last {
-			return err
+		if last {
+			return ended(ctx)
 		}
 	}
 }
