@@ -64,6 +64,10 @@ func command(t *testing.T, format string, args ...any) string {
 // and connects a client here to a server there. Packets that arrive at either end
 // pass the chain "ip test link", and nft runs a command at both ends.
 func linked(t *testing.T, cfg emul.Config) (client, server *side, nft func(args string) string) {
+	return linkedAt(t, cfg, 1500)
+}
+
+func linkedAt(t *testing.T, cfg emul.Config, mtu int) (client, server *side, nft func(args string) string) {
 	var far *os.File
 	// The thread is never unlocked, so it ends with the subtest.
 	atFarEnd := func(f func(sub *testing.T)) {
@@ -80,7 +84,7 @@ func linked(t *testing.T, cfg emul.Config) (client, server *side, nft func(args 
 	near := unix.Gettid()
 
 	// A packet must be one segment, or a drop would take dozens.
-	const up = "mtu 1500 gso_max_segs 1 up"
+	up := fmt.Sprintf("mtu %d gso_max_segs 1 up", mtu)
 	var listening *rig
 	atFarEnd(func(sub *testing.T) {
 		require.NoError(sub, unix.Unshare(unix.CLONE_NEWNET))
@@ -90,11 +94,11 @@ func linked(t *testing.T, cfg emul.Config) (client, server *side, nft func(args 
 		t.Cleanup(func() { far.Close() })
 		command(sub, "ip link add far type veth peer name near netns %d", near)
 		command(sub, "ip address add 10.0.0.1/24 dev far")
-		command(sub, "ip link set far "+up)
+		command(sub, "ip link set far %s", up)
 		listening = newRigAt(t, cfg, "10.0.0.1:0")
 	})
 	command(t, "ip address add 10.0.0.2/24 dev near")
-	command(t, "ip link set near "+up)
+	command(t, "ip link set near %s", up)
 	t.Cleanup(func() {
 		command(t, "nft delete table ip test")
 		command(t, "ip link delete near")

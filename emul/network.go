@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
 
@@ -26,9 +25,6 @@ func TCP(cfg Config) Network {
 type tcp struct {
 	buffer    int
 	keepAlive time.Duration
-	// mssLimits holds, for each host whose path has an MSS that 4 does not divide,
-	// one that it does. Package iwarpconn says why.
-	mssLimits sync.Map
 }
 
 // control sets what must be set before a socket connects or listens. mss may be 0.
@@ -44,9 +40,6 @@ func (n *tcp) control(mss int) func(_, _ string, raw syscall.RawConn) error {
 	}
 }
 
-// largeMSS is a segment so large that a system call for each costs nothing.
-const largeMSS = 16 << 10
-
 // watch makes a vanished peer show. Systems count in whole seconds.
 func (n *tcp) watch(c *net.TCPConn) {
 	if n.keepAlive < 0 {
@@ -60,28 +53,12 @@ func (n *tcp) watch(c *net.TCPConn) {
 	})
 }
 
-// Dial starts again if the MSS turns out to be no multiple of 4, since only the SYN
-// can lower it. That happens once for a host, and before a byte has been sent.
 func (n *tcp) Dial(ctx context.Context, local, remote netip.AddrPort) (net.Conn, error) {
-	if limit, ok := n.mssLimits.Load(remote.Addr()); ok {
-		return n.dial(ctx, local, remote, limit.(int))
+	from := local.Addr()
+	if !from.IsValid() || from.IsUnspecified() {
+		from, _ = routeTo(remote) // the dial will fail too
 	}
-	c, err := n.dial(ctx, local, remote, 0)
-	if err != nil {
-		return nil, err
-	}
-	var mss int
-	if sock.With(c, func(fd sock.FD) { mss = fd.MSS() }); mss%4 == 0 || mss > largeMSS {
-		return c, nil
-	}
-	n.mssLimits.Store(remote.Addr(), mss&^3)
-	_ = c.(*net.TCPConn).SetLinger(0) // which frees the port at once
-	_ = c.Close()                     // nothing was written
-	return n.dial(ctx, local, remote, mss&^3)
-}
-
-func (n *tcp) dial(ctx context.Context, local, remote netip.AddrPort, mss int) (net.Conn, error) {
-	d := net.Dialer{Control: n.control(mss), KeepAlive: -1}
+	d := net.Dialer{Control: n.control(interfaceMSS(from)), KeepAlive: -1}
 	d.SetMultipathTCP(false)
 	if local.Addr().IsValid() || local.Port() != 0 {
 		d.LocalAddr = net.TCPAddrFromAddrPort(local)
@@ -111,8 +88,12 @@ func (n *tcp) Listen(addr netip.AddrPort) (net.Listener, error) {
 }
 
 // interfaceMSS is a limit that makes 4 divide the MSS on the interface that has
-// addr, or 0 if none is needed or the interface is unknown.
+// addr, or 0 if none is needed or the interface is unknown. Package iwarpconn says
+// why. Only the SYN can lower the MSS, and dialing a second time is no way to learn
+// it: a connection that closes before its Request can end a siw listener.
 func interfaceMSS(addr netip.Addr) int {
+	// With segments this large, a system call for each costs nothing.
+	const largeMTU = 16 << 10
 	if !addr.IsValid() || addr.IsUnspecified() || addr.IsLoopback() {
 		return 0
 	}
@@ -122,7 +103,7 @@ func interfaceMSS(addr netip.Addr) int {
 	}
 	interfaces, _ := net.Interfaces() // without them, TCP's own MSS is safe and only slower
 	for _, in := range interfaces {
-		if in.MTU%4 == 0 || in.MTU > largeMSS {
+		if in.MTU%4 == 0 || in.MTU > largeMTU {
 			continue
 		}
 		addrs, _ := in.Addrs()
@@ -195,14 +176,22 @@ func (p *Provider) route(source netip.Addr, remote netip.AddrPort) (netip.Addr, 
 			return source, check.Invalid("the source %v is of another IP version", source)
 		}
 		return source, nil
+	case p.cfg.Network != nil && !remote.Addr().IsLoopback():
+		return remote.Addr(), nil
+	}
+	return routeTo(remote)
+}
+
+func routeTo(remote netip.AddrPort) (netip.Addr, error) {
+	switch {
 	case remote.Addr().Is4() && remote.Addr().IsLoopback():
 		return loopback4, nil
-	case remote.Addr().IsLoopback() || p.cfg.Network != nil:
+	case remote.Addr().IsLoopback():
 		return remote.Addr(), nil
 	}
 	c, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(remote))
 	if err != nil {
-		return source, bare(err)
+		return netip.Addr{}, bare(err)
 	}
 	defer c.Close()
 	return link.AddrPort(c.LocalAddr()).Addr(), nil

@@ -123,17 +123,8 @@ func (l *link) await(n int, peer *link) []verbs.Completion {
 	return wcs
 }
 
-// skipIfCRCsAreCut skips what the portable transport cannot promise. Only as the
-// client does siw ask for CRCs.
-func skipIfCRCsAreCut(t *testing.T, server stack) {
-	if labHas("crc") && server.cfg.Emul.Portable {
-		t.Skip("siw sees a false CRC error when TCP cuts an FPDU's trailer, which the portable transport cannot prevent")
-	}
-}
-
 func TestSizes(t *testing.T) {
 	eachPair(t, func(t *testing.T, client, server stack) {
-		skipIfCRCsAreCut(t, server)
 		const guard, shifts = 8, 3
 		all := sizes(thorough(client, server))
 		largest := all[len(all)-1]
@@ -177,7 +168,6 @@ func TestSizes(t *testing.T) {
 // segment ends in one's pad or CRC.
 func TestBurst(t *testing.T) {
 	eachPair(t, func(t *testing.T, client, server stack) {
-		skipIfCRCsAreCut(t, server)
 		const count, slot, half = 3000, 256, 3000 * 256
 		length := func(i int) int { return i*74%slot | 1 }
 		data := noise(half)

@@ -39,6 +39,11 @@ func (fd FD) transfer(proc *windows.LazyProc, b []byte) (int, error) {
 func (fd FD) read(b []byte) (int, error) {
 	n, err := fd.transfer(recvProc, b)
 	if n == 0 && err == nil {
+		// Under Wine a poll takes the error of a reset, and leaves reads a plain end.
+		fds := []pollFD{newPollFD(fd, pollIn)}
+		if poll(fds, 0); fds[0].Revents&pollErr != 0 {
+			return 0, Errno(windows.WSAECONNRESET)
+		}
 		return 0, io.EOF
 	}
 	return max(n, 0), err
@@ -64,7 +69,7 @@ type pollFD struct {
 	Events, Revents int16
 }
 
-const pollIn, pollOut = 0x0100, 0x0010 // POLLRDNORM, POLLWRNORM
+const pollIn, pollOut, pollErr = 0x0100, 0x0010, 0x0001 // POLLRDNORM, POLLWRNORM, POLLERR
 
 func newPollFD(fd FD, events int16) pollFD { return pollFD{Fd: windows.Handle(fd), Events: events} }
 

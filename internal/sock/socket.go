@@ -11,8 +11,13 @@ import (
 // no room to write they return 0 and no error.
 type Socket struct {
 	FD
-	native bool
-	conn   net.Conn // until Detach, or on Windows for good
+	// Records counts those that WriteRecords has written, or begun to.
+	Records uint32
+
+	native  bool
+	limited bool // see limitUnsent
+	probe   [1]pollFD
+	conn    net.Conn // until Detach, or on Windows for good
 }
 
 // A BlockingConn is a connection whose calls wait.
@@ -40,20 +45,31 @@ func (s *Socket) Write(b []byte) (int, error) {
 	return s.write(b)
 }
 
-// WriteRecords writes what it can of parts, as records of the given lengths, which
-// add up to that of parts. Only a native socket takes more than one part, and only
-// there does sealed keep TCP from putting two records in one segment.
+// A Record is bytes that are written in one call, and with which TCP should start
+// a segment.
+type Record struct {
+	Len int
+	// Whole is set if it fits one segment, and TCP must not cut it.
+	Whole bool
+}
+
+// WriteRecords writes what it can of parts, as records whose lengths add up to that
+// of parts. Only a native socket takes more than one part. With sealed unset, TCP
+// may join records.
+//
+// A native socket ends each record with MSG_EOR. A portable one can only hold a
+// Whole record back until TCP has sent all before it, where the system tells that.
 //
 // Each record has a call of its own. sendmmsg would drop the error of any but its
 // first message, and a reset that is lost so passes for an orderly close.
-func (s *Socket) WriteRecords(v *Vector, parts [][]byte, records []int, sealed bool) (total int, err error) {
+func (s *Socket) WriteRecords(v *Vector, parts [][]byte, records []Record, sealed bool) (total int, err error) {
 	part, parts := parts[0], parts[1:]
-	for _, length := range records {
+	for _, r := range records {
 		var n int
 		switch {
-		case length > len(part):
+		case r.Len > len(part):
 			v.reset()
-			left := length
+			left := r.Len
 			for ; left > len(part); part, parts = parts[0], parts[1:] {
 				v.add(part)
 				left -= len(part)
@@ -62,15 +78,29 @@ func (s *Socket) WriteRecords(v *Vector, parts [][]byte, records []int, sealed b
 			part = part[left:]
 			n, err = s.sendVector(v, sealed)
 		case s.Native():
-			n, err = s.send(part[:length], sealed)
-			part = part[length:]
-		default:
-			n, err = s.write(part[:length])
-			part = part[length:]
+			n, err = s.send(part[:r.Len], sealed)
+			part = part[r.Len:]
+		case s.mayWrite(sealed && r.Whole):
+			n, err = s.write(part[:r.Len])
+			part = part[r.Len:]
 		}
-		if total += n; n < length {
+		s.Records += uint32(min(n, 1))
+		if total += n; n < r.Len {
 			break
 		}
 	}
 	return total, err
+}
+
+// mayWrite reports whether a record can follow what has been written. If not, the
+// socket becomes writable when it can.
+func (s *Socket) mayWrite(whole bool) bool {
+	if whole != s.limited {
+		s.limited = s.limitUnsent(whole) && whole
+	}
+	if !s.limited {
+		return true
+	}
+	s.probe[0] = newPollFD(s.FD, pollOut)
+	return poll(s.probe[:], 0) > 0
 }

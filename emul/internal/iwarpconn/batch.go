@@ -30,8 +30,8 @@ type batch struct {
 
 	ending              bool // it takes no more messages
 	sealed              bool
-	parts, allParts     [][]byte // what is left to write, and the whole
-	records, allRecords []int    // the lengths of the records, likewise
+	parts, allParts     [][]byte      // what is left to write, and the whole
+	records, allRecords []sock.Record // likewise
 
 	held   memory.Pins // the regions that parts point into
 	lifted bool        // held is let go while the socket is full
@@ -94,7 +94,7 @@ func (b *batch) flushStage() {
 // cut ends a record.
 func (b *batch) cut() {
 	if b.record > 0 {
-		b.allRecords = append(b.allRecords, b.record)
+		b.allRecords = append(b.allRecords, sock.Record{Len: b.record, Whole: b.single})
 		b.record, b.single = 0, false
 	}
 }
@@ -121,16 +121,18 @@ func (b *batch) consume(n int) {
 		}
 	}
 	for left := n; left > 0; {
-		k := min(left, b.records[0])
-		if b.records[0], left = b.records[0]-k, left-k; b.records[0] == 0 {
+		r := &b.records[0]
+		k := min(left, r.Len)
+		// The rest of a record that has begun must follow at once.
+		if r.Len, r.Whole, left = r.Len-k, false, left-k; r.Len == 0 {
 			b.records = b.records[1:]
 		}
 	}
 	// A short write can stop anywhere. If a long record went on from there, TCP
 	// would cut all the rest of it between multiples of 4.
-	if odd := -b.written & 3; n > 0 && odd != 0 && b.records[0] > odd {
-		b.records[0] -= odd
-		b.records = slices.Insert(b.records, 0, odd)
+	if odd := -b.written & 3; n > 0 && odd != 0 && b.records[0].Len > odd {
+		b.records[0].Len -= odd
+		b.records = slices.Insert(b.records, 0, sock.Record{Len: odd})
 	}
 }
 

@@ -104,7 +104,7 @@ func (l *goroutineLink) Read(b []byte) (int, error) {
 	return n, nil
 }
 
-func (l *goroutineLink) Write(_ *sock.Vector, parts [][]byte, _ []int, _ bool) (int, error) {
+func (l *goroutineLink) Write(_ *sock.Vector, parts [][]byte, _ []sock.Record, _ bool) (int, error) {
 	switch {
 	case l.finished:
 		l.finished = false

@@ -27,7 +27,7 @@ type Link interface {
 	ReadParts(v *sock.Vector, parts [][]byte) (int, error)
 	// Write is sock.Socket.WriteRecords. If it leaves the link Writing, call it again
 	// with the same bytes at the next Flush, and keep them until then.
-	Write(v *sock.Vector, parts [][]byte, records []int, sealed bool) (int, error)
+	Write(v *sock.Vector, parts [][]byte, records []sock.Record, sealed bool) (int, error)
 	// Writing reports whether a Write has begun and has yet to tell its result.
 	Writing() bool
 	// Gathers reports whether reads and writes can use the program's own memory.
@@ -53,7 +53,7 @@ type Link interface {
 // Stats count what a link has done.
 type Stats struct {
 	progress.Stats
-	Writes uint32
+	Writes uint32 // system calls that wrote
 }
 
 // Start ends setup, and returns the link for a stream that has the given lock.

@@ -18,12 +18,12 @@ type socketLink struct {
 	sock     *sock.Socket
 	taps     *taps
 	remote   netip.AddrPort
+	loopback bool
 	watchdog watchdog
-	writes   uint32
 }
 
 func newSocketLink(t *Transport, mu *progress.Mutex, h Handler) *socketLink {
-	l := &socketLink{host: t.host, sock: t.socket, taps: t.taps, remote: t.Remote}
+	l := &socketLink{host: t.host, sock: t.socket, taps: t.taps, remote: t.Remote, loopback: t.Remote.Addr().IsLoopback()}
 	l.sock.Detach()
 	l.watchdog = watchdog{limit: t.host.KeepAlive, mu: mu, handler: h, with: func(f func(sock.FD)) { f(l.sock.FD) }}
 	l.Init(t.host.Engine, l.sock.FD, mu, h)
@@ -49,9 +49,10 @@ func (l *socketLink) ReadParts(v *sock.Vector, parts [][]byte) (int, error) {
 	return n, err
 }
 
-func (l *socketLink) Write(v *sock.Vector, parts [][]byte, records []int, sealed bool) (int, error) {
-	n, err := l.sock.WriteRecords(v, parts, records, sealed)
-	if l.writes++; n > 0 {
+func (l *socketLink) Write(v *sock.Vector, parts [][]byte, records []sock.Record, sealed bool) (int, error) {
+	// Sealing is dear on a portable socket, and siw cannot use a loopback address.
+	n, err := l.sock.WriteRecords(v, parts, records, sealed && (l.sock.Native() || !l.loopback))
+	if n > 0 {
 		if l.taps != nil {
 			l.taps.sent(parts[0][:n]) // which is the only one
 		}
@@ -69,13 +70,13 @@ func (l *socketLink) Writing() bool { return false }
 func (l *socketLink) Gathers() bool { return l.sock.Native() && l.taps == nil }
 
 func (l *socketLink) MSS() int {
-	if mss := l.sock.MSS(); mss > 0 || l.remote.Addr().IsLoopback() {
+	if mss := l.sock.MSS(); mss > 0 || l.loopback {
 		return mss
 	}
 	return ethernetMSS
 }
 
-func (l *socketLink) Stats() Stats         { return Stats{l.Socket.Stats(), l.writes} }
+func (l *socketLink) Stats() Stats         { return Stats{l.Socket.Stats(), l.sock.Records} }
 func (l *socketLink) Unacked() (int, bool) { return l.sock.Unacked() }
 
 func (l *socketLink) Abort(reset bool) {
