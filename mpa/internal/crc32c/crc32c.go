@@ -8,7 +8,9 @@ var table = crc32.MakeTable(crc32.Castagnoli)
 // Update returns the CRC of the bytes that gave crc, followed by p.
 func Update(crc uint32, p []byte) uint32 {
 	if len(p) >= foldMin {
-		crc, p = fold(crc, p)
+		if crc, p = fold(crc, p); len(p) == 0 {
+			return crc
+		}
 	}
 	return crc32.Update(crc, table, p)
 }
