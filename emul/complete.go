@@ -11,7 +11,11 @@ import (
 type owner qp
 
 func (o *owner) CompleteSend() {
-	if q := (*qp)(o); q.retireSend(verbs.StatusOK) != verbs.StatusOK {
+	q := (*qp)(o)
+	if s := &q.queues.Send; s.At(s.Retired).Flags&verbs.Unsignaled != 0 && len(q.p.hooks.retire) == 0 {
+		s.Retired++ // nobody sees it
+		q.succeeded++
+	} else if q.retireSend(verbs.StatusOK) != verbs.StatusOK {
 		q.transport.Fail(q.Err())
 	}
 }
@@ -28,18 +32,14 @@ func (o *owner) SendsFirst()                                   { (*qp)(o).hazard
 func (o *owner) Log(level slog.Level, msg string, args ...any) { (*qp)(o).log(level, msg, args...) }
 
 func (o *owner) Placing(b []byte) {
-	for i := range o.p.cfg.Hooks {
-		if placing := o.p.cfg.Hooks[i].Placing; placing != nil {
-			placing(b)
-		}
+	for _, placing := range o.p.hooks.placing {
+		placing(b)
 	}
 }
 
 func (q *qp) observed() {
-	for i := range q.p.cfg.Hooks {
-		if observed := q.p.cfg.Hooks[i].Observed; observed != nil {
-			observed(q)
-		}
+	for _, observed := range q.p.hooks.observed {
+		observed(q)
 	}
 }
 
@@ -55,11 +55,9 @@ func (q *qp) hazard(h Hazard) {
 // unless it is to succeed in silence. It returns the status that the hooks left.
 func (q *qp) retire(c *cq, e *cqe, signaled, solicited bool) verbs.Status {
 	e.QP = q
-	for i := range q.p.cfg.Hooks {
-		if hook := q.p.cfg.Hooks[i].Retire; hook != nil {
-			if status := hook(e.retired()); e.Status == verbs.StatusOK {
-				e.Status = status
-			}
+	for _, hook := range q.p.hooks.retire {
+		if status := hook(e.retired()); e.Status == verbs.StatusOK {
+			e.Status = status
 		}
 	}
 	if e.Status == verbs.StatusOK {

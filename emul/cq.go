@@ -144,14 +144,12 @@ func (c *cq) take(wcs []verbs.Completion) (int, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	n, hooks := min(len(wcs), c.entries.Len()), c.p.cfg.Hooks
+	n := min(len(wcs), c.entries.Len())
 	for i := range n {
 		e := c.entries.At(0)
 		wcs[i] = e.Completion
-		for h := range hooks {
-			if polled := hooks[h].Polled; polled != nil {
-				polled(e.retired())
-			}
+		for _, polled := range c.p.hooks.polled {
+			polled(e.retired())
 		}
 		if e.slots > 0 {
 			e.freed.Add(uint64(e.slots))

@@ -92,3 +92,35 @@ const (
 	// HazardNoReceive is a Send that arrived before its receive was posted.
 	HazardNoReceive
 )
+
+// workHooks are the hooks that run for each work request, without those that are
+// nil, so that a provider pays only for the ones in use.
+type workHooks struct {
+	posting  []func(verbs.Device, verbs.QP, []verbs.SendWR)
+	postSend []func(verbs.QP, uint64, *verbs.SendWR) error
+	postRecv []func(any, uint64, *verbs.RecvWR) error
+	retire   []func(Retired) verbs.Status
+	polled   []func(Retired)
+	observed []func(verbs.QP)
+	placing  []func([]byte)
+}
+
+func collectWorkHooks(all []Hooks) (w workHooks) {
+	for _, h := range all {
+		w.posting = appendIf(w.posting, h.Posting, h.Posting != nil)
+		w.postSend = appendIf(w.postSend, h.PostSend, h.PostSend != nil)
+		w.postRecv = appendIf(w.postRecv, h.PostRecv, h.PostRecv != nil)
+		w.retire = appendIf(w.retire, h.Retire, h.Retire != nil)
+		w.polled = appendIf(w.polled, h.Polled, h.Polled != nil)
+		w.observed = appendIf(w.observed, h.Observed, h.Observed != nil)
+		w.placing = appendIf(w.placing, h.Placing, h.Placing != nil)
+	}
+	return w
+}
+
+func appendIf[T any](list []T, v T, ok bool) []T {
+	if ok {
+		return append(list, v)
+	}
+	return list
+}

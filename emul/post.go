@@ -9,10 +9,8 @@ import (
 )
 
 func (q *qp) PostSend(wrs []verbs.SendWR) (n int, err error) {
-	for i := range q.p.cfg.Hooks {
-		if posting := q.p.cfg.Hooks[i].Posting; posting != nil {
-			posting(q.dev, q, wrs)
-		}
+	for _, posting := range q.p.hooks.posting {
+		posting(q.dev, q, wrs)
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -75,11 +73,9 @@ func (q *qp) admit(wr *verbs.SendWR) error {
 	if s.Full() {
 		return fmt.Errorf("%w: all %d slots are in use until a completion is polled", verbs.ErrQueueFull, q.cfg.SendDepth)
 	}
-	for i := range q.p.cfg.Hooks {
-		if hook := q.p.cfg.Hooks[i].PostSend; hook != nil {
-			if err := hook(q, s.Posted, wr); err != nil {
-				return err
-			}
+	for _, hook := range q.p.hooks.postSend {
+		if err := hook(q, s.Posted, wr); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -129,11 +125,9 @@ func (d *device) postReceive(r *workq.RecvQueue, owner any, wr *verbs.RecvWR) er
 	if r.Full() {
 		return fmt.Errorf("%w: all %d receives are posted or have completions not yet polled", verbs.ErrQueueFull, r.Depth)
 	}
-	for i := range d.p.cfg.Hooks {
-		if hook := d.p.cfg.Hooks[i].PostRecv; hook != nil {
-			if err := hook(owner, r.Posted, wr); err != nil {
-				return err
-			}
+	for _, hook := range d.p.hooks.postRecv {
+		if err := hook(owner, r.Posted, wr); err != nil {
+			return err
 		}
 	}
 	r.Post(wr, size)

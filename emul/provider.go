@@ -16,6 +16,7 @@ import (
 // A Provider is an open emulator. It implements [verbs.Provider].
 type Provider struct {
 	cfg     Config
+	hooks   workHooks
 	network Network
 	devices []*device
 	links   *link.Host
@@ -34,7 +35,7 @@ func Open(cfg Config) (*Provider, error) {
 	if err := cfg.settle(); err != nil {
 		return nil, fmt.Errorf("open emulator: %w", err)
 	}
-	p := &Provider{cfg: cfg, network: cfg.Network, objects: map[*object]struct{}{}, iwarp: iwarpconn.Stack{
+	p := &Provider{cfg: cfg, hooks: collectWorkHooks(cfg.Hooks), network: cfg.Network, objects: map[*object]struct{}{}, iwarp: iwarpconn.Stack{
 		HoldFirstSend: cfg.HoldFirstSend, Unaligned: cfg.Unaligned, MSS: cfg.MSS,
 		HandshakeTimeout: cfg.HandshakeTimeout, RecvWait: cfg.RecvWait,
 	}}

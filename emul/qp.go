@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 
 	"github.com/goiwarp/iwarp/emul/internal/iwarpconn"
@@ -89,7 +88,7 @@ func newQP(d *device, domain verbs.PD, cfg verbs.QPConfig) (*qp, error) {
 
 func (q *qp) initQueues() {
 	w := &q.queues
-	w.Owner, w.Watched, w.ReadSink = (*owner)(q), slices.ContainsFunc(q.p.cfg.Hooks, func(h Hooks) bool { return h.Placing != nil }), verbs.LocalWrite
+	w.Owner, w.Watched, w.ReadSink = (*owner)(q), len(q.p.hooks.placing) > 0, verbs.LocalWrite
 	// On iWARP a Read Response is placed as a Write is.
 	if !q.p.cfg.Profile.LaxReadSink {
 		w.ReadSink |= verbs.RemoteWrite

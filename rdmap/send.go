@@ -26,17 +26,34 @@ func tagged(op Opcode, stag ddp.STag, to ddp.TO, length uint32) ddp.Message {
 }
 
 // Send starts a Send of any kind. The STag is for those that invalidate.
-func (s *Stream) Send(op Opcode, invalidate ddp.STag, length uint32) ddp.Message {
-	m := s.untagged(op, length)
-	if op.Invalidates() {
-		m.Header.ULPData = uint32(invalidate)
-	}
+func (s *Stream) Send(op Opcode, invalidate ddp.STag, length uint32) (m ddp.Message) {
+	s.StartSend(&m, op, invalidate, length)
 	return m
 }
 
+// StartSend is Send into m. For a small message, copying the result takes as long
+// as the CRC.
+func (s *Stream) StartSend(m *ddp.Message, op Opcode, invalidate ddp.STag, length uint32) {
+	*m = ddp.Message{}
+	h := &m.Header
+	s.sent[QueueSend]++
+	h.Version, h.ULP, h.QN, h.MSN, m.Left = ddp.Version, Version<<6|uint8(op&0x0F), QueueSend, s.sent[QueueSend], length
+	if op.Invalidates() {
+		h.ULPData = uint32(invalidate)
+	}
+}
+
 // Write starts an RDMA Write.
-func (s *Stream) Write(stag ddp.STag, to ddp.TO, length uint32) ddp.Message {
-	return tagged(OpWrite, stag, to, length)
+func (s *Stream) Write(stag ddp.STag, to ddp.TO, length uint32) (m ddp.Message) {
+	s.StartWrite(&m, stag, to, length)
+	return m
+}
+
+// StartWrite is Write into m.
+func (s *Stream) StartWrite(m *ddp.Message, stag ddp.STag, to ddp.TO, length uint32) {
+	*m = ddp.Message{}
+	h := &m.Header
+	h.Tagged, h.Version, h.ULP, h.STag, h.TO, m.Left = true, ddp.Version, Version<<6|uint8(OpWrite), stag, to, length
 }
 
 // EmptyWrite starts a Write that has no effect on any peer.

@@ -11,52 +11,80 @@ import (
 // in the system call.
 const directBytes = 2048
 
-// frame adds the next FPDU of the current message to the batch.
+// frame adds the next FPDU of the current message to the batch. Where the MSS is
+// small it adds a run of them, for which the keys are checked once.
 func (c *Conn) frame(b *batch) {
 	t := &c.tx
-	n := c.nextPayload(b)
-	pinned := len(b.held)
-	payload, stable := c.payload(b, n)
-	if c.ended {
+	n, fpdus := c.nextPayload(b)
+	pinned, before := len(b.held), b.size
+	payload, stable := c.payload(b, n*fpdus)
+	switch {
+	case c.ended:
 		return
-	}
-	start := len(b.stage)
-	b.stage = t.msg.AppendHeader(mpa.AppendLength(b.stage, t.msg.Header.Len()+n), n)
-	size := 0
-	if t.direct && stable && n >= directBytes {
-		b.fpdu[0] = b.stage[start:]
-		b.flushStage()
-		b.allParts = append(b.allParts, payload...)
-		b.stage = t.enc.AppendTrailer(b.stage, b.fpdu)
-		size = n
-		b.bounds = append(b.bounds, bound{b.size, t.msg.Left + uint32(n)}, bound{b.size + n + len(b.stage) - start, t.msg.Left})
-		for i := pinned; i < len(b.held); i++ {
-			b.held[i].End = b.bounds[len(b.bounds)-1].offset
+	case t.direct && stable && n >= directBytes:
+		c.frameDirect(b, n, pinned)
+	default:
+		start := len(b.stage)
+		for range fpdus {
+			payload = c.stage(b, n, payload)
 		}
-		if t.source == fromResponse {
-			c.noteRead(b, t.framed+uint64(n+len(b.stage)-start))
-		}
-	} else {
-		for _, part := range payload {
-			if t.source == fromResponse {
-				b.stage = memory.AppendRacing(b.stage, part)
-			} else {
-				b.stage = append(b.stage, part...)
-			}
-		}
+		b.size += len(b.stage) - start
 		b.held.DropFrom(pinned)
-		b.stage = t.enc.Seal(b.stage, start)
 	}
-	size += len(b.stage) - start
-	b.size += size
-	b.record += size
-	t.framed += uint64(size)
-	c.Sent.WireBytes += uint64(size)
-
-	op := rdmap.Opcode(t.msg.Header.ULP & 0x0F)
-	count(&c.Sent, op, n, t.msg.Header.Last)
+	c.framed(b, b.size-before)
+	c.Sent.FPDUs += uint64(fpdus - 1)
+	count(&c.Sent, rdmap.Opcode(t.msg.Header.ULP&0x0F), n*fpdus, t.msg.Header.Last)
 	if t.msg.Header.Last {
 		c.finish()
+	}
+}
+
+// framed accounts for FPDUs of the given size that have joined the batch.
+func (c *Conn) framed(b *batch, size int) {
+	b.record += size
+	c.tx.framed += uint64(size)
+	c.Sent.WireBytes += uint64(size)
+}
+
+// stage copies an FPDU with the first n bytes of payload into the batch, and
+// returns the rest of payload.
+func (c *Conn) stage(b *batch, n int, payload [][]byte) [][]byte {
+	t := &c.tx
+	start := len(b.stage)
+	stage := t.msg.AppendHeader(mpa.AppendLength(b.stage, t.msg.Header.Len()+n), n)
+	for n > 0 {
+		part := payload[0][:min(n, len(payload[0]))]
+		if t.source == fromResponse {
+			stage = memory.AppendRacing(stage, part)
+		} else {
+			stage = append(stage, part...)
+		}
+		if payload[0], n = payload[0][len(part):], n-len(part); len(payload[0]) == 0 {
+			payload = payload[1:]
+		}
+	}
+	b.stage = t.enc.Seal(stage, start)
+	return payload
+}
+
+// frameDirect adds an FPDU whose n bytes of payload, b.fpdu[1:], stay in their
+// regions. Their pins are b.held[pinned:].
+func (c *Conn) frameDirect(b *batch, n, pinned int) {
+	t := &c.tx
+	start := len(b.stage)
+	b.stage = t.msg.AppendHeader(mpa.AppendLength(b.stage, t.msg.Header.Len()+n), n)
+	b.fpdu[0] = b.stage[start:]
+	b.flushStage()
+	b.allParts = append(b.allParts, b.fpdu[1:]...)
+	b.stage = t.enc.AppendTrailer(b.stage, b.fpdu)
+	size := n + len(b.stage) - start
+	b.bounds = append(b.bounds, bound{b.size, t.msg.Left + uint32(n)}, bound{b.size + size, t.msg.Left})
+	b.size += size
+	for i := pinned; i < len(b.held); i++ {
+		b.held[i].End = b.size
+	}
+	if t.source == fromResponse {
+		c.noteRead(b, t.framed+uint64(size))
 	}
 }
 

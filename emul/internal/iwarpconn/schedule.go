@@ -124,10 +124,10 @@ func (c *Conn) beginMessage(r *workq.Request) {
 		if r.Flags&verbs.Solicited != 0 {
 			op += rdmap.OpSendSE - rdmap.OpSend
 		}
-		t.msg = c.stream.Send(op, ddp.STag(r.Invalidate()), r.Length)
+		c.stream.StartSend(&t.msg, op, ddp.STag(r.Invalidate()), r.Length)
 		return
 	case verbs.OpWrite, verbs.OpWriteImm:
-		t.msg = c.stream.Write(stag, to, r.Length)
+		c.stream.StartWrite(&t.msg, stag, to, r.Length)
 		return
 	case verbs.OpRead:
 		read := rdmap.ReadRequest{Size: r.Length, SourceSTag: stag, SourceTO: to}

@@ -51,19 +51,22 @@ func (c *Conn) fitSegments() {
 	t.segments = s
 }
 
-// nextPayload is how much of the current message the next FPDU carries. It ends the
-// batch's record if that FPDU may not join it.
-func (c *Conn) nextPayload(b *batch) int {
+// nextPayload is how much of the current message the next FPDU carries, and how many
+// such FPDUs can follow one another. It ends the batch's record if they may not join it.
+func (c *Conn) nextPayload(b *batch) (n, fpdus int) {
 	t := &c.tx
 	header := t.msg.Header.Len()
 	// The MSS grows with the peer's window, and can shrink with the path.
-	if !b.fitted && int64(b.size)+int64(t.msg.Left) > int64(minMSS) {
+	if !b.fitted && int64(b.size)+int64(t.msg.Left) > minMSS {
 		b.fitted = true
 		c.fitSegments()
 	}
-	n := t.msg.Fit(c.room(b))
+	n, fpdus = t.msg.Fit(c.room(b)), 1
+	if header+n == t.mulpdu && n < directBytes && !t.allSingle {
+		fpdus = max(int(min(t.msg.Left/uint32(n), uint32(batchBytes-b.size)/uint32(t.mss+mpa.MinMULPDU))), 1)
+	}
 	if t.single == 0 {
-		return n
+		return n, fpdus
 	}
 	size := mpa.LengthLen + header + n + mpa.TrailerLen(header+n)
 	// Both kinds of header, with the length field, are a multiple of 4.
@@ -71,11 +74,11 @@ func (c *Conn) nextPayload(b *batch) int {
 		n, size = n&^3, size-4
 	}
 	single := t.allSingle || n%4 != 0
-	if (single || b.single) && b.record+size > t.single {
+	if (single || b.single) && b.record+size*fpdus > t.single {
 		b.cut()
 	}
 	b.single = b.single || single
-	return n
+	return n, fpdus
 }
 
 // minMSS is about the least that IPv4 paths have. Less data than this fits a segment
@@ -89,9 +92,13 @@ func (c *Conn) room(b *batch) int {
 	if c.stack.Unaligned || b.record == 0 {
 		return t.mulpdu
 	}
-	room := mpa.Room(t.mss-b.record%t.mss, t.enc.Markers)
+	used := b.record
+	if used >= t.mss {
+		used %= t.mss
+	}
+	room := mpa.Room(t.mss-used, t.enc.Markers)
 	if int64(t.msg.Header.Len())+int64(t.msg.Left) <= int64(room) || room >= max(t.mss/16, mpa.MinMULPDU) {
-		return room
+		return min(room, t.mulpdu)
 	}
 	return t.mulpdu
 }

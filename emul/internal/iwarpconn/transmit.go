@@ -15,7 +15,7 @@ const (
 	// batchesPerTurn bounds one call's work, so that a bulk transfer starves no other QP.
 	batchesPerTurn = 2
 	// holdRequests is how many posts of a burst may gather for one system call.
-	holdRequests = 64
+	holdRequests = 128
 )
 
 // A sender is the sending half of a connection.
