@@ -175,7 +175,7 @@ func (p *plan) add(t *rapid.T, op verbs.Opcode, flags verbs.SendFlags) {
 		p.receive(t, arrival, data)
 	case verbs.OpWriteImm:
 		wr.Imm = rapid.Uint64().Draw(t, "immediate")
-		arrival.Op, arrival.Imm = verbs.OpRecvImm, wr.Imm
+		arrival.Op, arrival.HasImm, arrival.Imm = verbs.OpRecvImm, true, wr.Imm
 		p.receive(t, arrival, nil)
 		fallthrough
 	case verbs.OpWrite:

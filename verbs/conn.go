@@ -144,7 +144,7 @@ func hasResponse(op Opcode) bool {
 }
 
 func consumesReceive(op Opcode) bool {
-	return op == OpSend || op == OpSendInvalidate || op == OpWriteImm
+	return op == OpSend || op == OpSendInvalidate || op == OpWriteImm || op == OpSendImm
 }
 
 // enter takes requestTurn and the lock, if a request may still be posted.

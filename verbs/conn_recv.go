@@ -16,8 +16,9 @@ type Message struct {
 	Data []byte
 	// Length is the bytes that were sent or written.
 	Length uint32
-	// Imm is a Write's immediate data.
-	Imm uint64
+	// Imm is the immediate data of a Write, or of a Send if HasImm is set.
+	Imm    uint64
+	HasImm bool
 	// Invalidated is set when the Send revoked the key InvalidatedKey.
 	Invalidated    bool
 	InvalidatedKey RKey
@@ -46,7 +47,7 @@ func (in *inbox) init(c *Conn, depth int) {
 // Recv waits for the peer's next Send and returns a copy of it. All messages
 // come before any error. After an orderly close, that matches ErrDisconnected.
 //
-// A Write with immediate has more to tell than bytes. If one is next, Recv fails
+// A message with immediate data has more to tell than bytes. If one is next, Recv fails
 // with ErrInvalid and leaves it for RecvMessage.
 func (c *Conn) Recv(ctx context.Context) ([]byte, error) {
 	m, err := c.receive(ctx, false)
@@ -74,8 +75,8 @@ func (c *Conn) receive(ctx context.Context, anyKind bool) (Message, error) {
 		}
 	}
 	m := *in.queue.At(0)
-	if m.Op != OpRecv && !anyKind {
-		return Message{}, fmt.Errorf("receive: %w: the next message is a Write with immediate; call RecvMessage for it", ErrInvalid)
+	if m.HasImm && !anyKind {
+		return Message{}, fmt.Errorf("receive: %w: the next message has immediate data; call RecvMessage for it", ErrInvalid)
 	}
 	*in.queue.At(0) = Message{}
 	in.queue.Pop()
@@ -155,7 +156,9 @@ func (c *Conn) accept(wc *Completion) {
 	default:
 		in.received++
 		m := in.queue.Push()
-		*m = Message{Op: wc.Op, Length: wc.Length, Imm: wc.Imm, Invalidated: wc.Invalidated, InvalidatedKey: wc.InvalidatedKey}
+		*m = Message{
+			Op: wc.Op, Length: wc.Length, Imm: wc.Imm, HasImm: wc.HasImm, Invalidated: wc.Invalidated, InvalidatedKey: wc.InvalidatedKey,
+		}
 		if wc.Op == OpRecv {
 			m.Data = append([]byte{}, data...)
 		}

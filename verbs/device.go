@@ -3,6 +3,7 @@ package verbs
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"strings"
 )
 
@@ -28,6 +29,15 @@ type Provider interface {
 // A Device is one port of an adapter. Objects of different devices do not mix.
 type Device interface {
 	Attr() DeviceAttr
+	// Port tells how the port is now.
+	Port() (PortAttr, error)
+	// GIDs lists the entries in use of the port's address table. It and GIDFor
+	// need RoCE or InfiniBand.
+	GIDs() ([]GIDEntry, error)
+	// GIDFor picks the entry to use with an IP address, which is one of this host's
+	// or a peer's. It prefers RoCE v2, and for the zero address gives the device's
+	// default. The emulator starts to listen on an address that is new to it.
+	GIDFor(addr netip.Addr) (GIDEntry, error)
 	AllocPD() (PD, error)
 	CreateCQ(cfg CQConfig) (CQ, error)
 	CreateCompChannel() (CompChannel, error)
@@ -89,13 +99,14 @@ const (
 	FeatureImm64                              // 64 bits of immediate data
 	FeatureMW                                 // type 2 memory windows
 	FeatureInvalidateMR                       // a region's own key can be invalidated, not only a window's
+	FeatureSendImm                            // OpSendImm, which iWARP lacks
 )
 
 // Has reports whether f includes all of want.
 func (f Features) Has(want Features) bool { return f&want == want }
 
 func (f Features) String() string {
-	return flagNames(f, "srq", "atomics", "masked-atomics", "write-imm", "imm64", "mw", "invalidate-mr")
+	return flagNames(f, "srq", "atomics", "masked-atomics", "write-imm", "imm64", "mw", "invalidate-mr", "send-imm")
 }
 
 // An Event is an asynchronous event. It names the object concerned in one of
@@ -123,11 +134,17 @@ const (
 	EventPortActive
 	EventPortError
 	EventDeviceFatal
+	// The rest are of RoCE and InfiniBand.
+	EventQPEstablished // the first packet came to a QP that cannot send yet
+	EventQPDrained     // a QP in QPSendDrain has finished the sends that it had begun
+	EventGIDChange
+	EventLIDChange
 )
 
 func (t EventType) String() string {
 	return enumName("EventType", t, "", "QP fatal", "QP request error", "QP access error", "QP last work request",
-		"CQ error", "SRQ limit", "SRQ error", "port active", "port error", "device fatal")
+		"CQ error", "SRQ limit", "SRQ error", "port active", "port error", "device fatal",
+		"QP communication established", "QP send queue drained", "GID change", "LID change")
 }
 
 func enumName[T ~uint8](kind string, v T, names ...string) string {

@@ -11,6 +11,16 @@ type PD interface {
 	// AllocMW makes a type 2 memory window, unusable until OpBindMW binds it.
 	AllocMW() (MW, error)
 	CreateSRQ(cfg SRQConfig) (SRQ, error)
+
+	// CreateQP makes a QP that has no endpoint. It takes receives at once. A UD QP
+	// can send at once too; the others need [QP.Connect]. It and the calls below
+	// need RoCE or InfiniBand.
+	CreateQP(cfg QPConfig) (QP, error)
+	// CreateAH makes an address handle for the port that peer is on.
+	CreateAH(peer QPAddr, cfg AHConfig) (AH, error)
+	// CreateAHFrom makes one for the sender of a datagram. grh is the first GRHLen
+	// bytes of the receive's buffer.
+	CreateAHFrom(wc *Completion, grh []byte) (AH, error)
 	Close() error
 }
 

@@ -19,14 +19,32 @@ type QPConfig struct {
 	MaxSendSGE int // 0 means 1
 	MaxRecvSGE int // 0 means 1
 	MaxInline  int // bytes that a request may send inline
+
+	// These are for PD.CreateQP.
+	Type QPType
+	GID  GIDEntry // the QP's own address; zero means the device's default
+	QKey QKey     // UD: the key that datagrams must have; 0 means DefaultQKey
 }
 
-// A QP is a reliable, connected queue pair.
+// A QP is a queue pair.
 type QP interface {
 	// Num is the QP's number, which a later QP may reuse.
 	Num() uint32
 	// Config gives the sizes granted, which may exceed those asked for.
 	Config() QPConfig
+	// State is the QP's state now.
+	State() (QPState, error)
+
+	// Addr is what a peer needs to reach a QP from [PD.CreateQP]. For any other it is zero.
+	Addr() QPAddr
+	// Connect joins an RC or UC QP from PD.CreateQP to a peer's, which must connect
+	// to this one too. It does not wait for the peer, so a wrong address shows only
+	// when a request fails with StatusRetryExceeded.
+	Connect(peer QPAddr, params QPParams) error
+	// Reset makes a QP from PD.CreateQP as new, but for its number. Unfinished work
+	// gives no completion. Addr has a new PSN, so give it to the peer again.
+	Reset() error
+
 	// PostSend queues requests and returns how many it took. It stops at the
 	// first bad one, which the error describes. It needs a connection to have
 	// been made. A bad key or range is not found here but when the request

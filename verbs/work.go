@@ -12,10 +12,11 @@ type SendWR struct {
 	// get an atomic's old value, in host order.
 	SGL        []SGE
 	Remote     Remote // Write, Read and atomics
-	Imm        uint64 // OpWriteImm; above 32 bits it needs FeatureImm64
+	Imm        uint64 // OpWriteImm and OpSendImm; above 32 bits it needs FeatureImm64
 	Invalidate RKey   // the peer's key for OpSendInvalidate, ours for OpLocalInvalidate
 	Atomic     Atomic
 	Bind       Bind // OpBindMW
+	Dest       Dest // on a UD QP
 }
 
 // A RecvWR is a work request for a receive queue.
@@ -60,11 +61,13 @@ const (
 	OpBindMW
 	OpRecv
 	OpRecvImm // the receive consumed by a peer's OpWriteImm; its buffer is untouched
+	OpSendImm // a Send that also delivers Imm; it is received as OpRecv with HasImm set
 )
 
 func (op Opcode) String() string {
 	return enumName("Opcode", op, "Send", "Send with Invalidate", "Write", "Write with immediate", "Read", "FetchAdd",
-		"CmpSwap", "masked FetchAdd", "masked CmpSwap", "local invalidate", "bind", "receive", "receive with immediate")
+		"CmpSwap", "masked FetchAdd", "masked CmpSwap", "local invalidate", "bind", "receive", "receive with immediate",
+		"Send with immediate")
 }
 
 // SendFlags modify a [SendWR].
@@ -83,18 +86,26 @@ func (f SendFlags) String() string {
 }
 
 // A Completion is the outcome of a work request. If Status is not StatusOK,
-// only ID, QP and Status are valid.
+// only ID, QP, Status and Cause are valid.
 type Completion struct {
 	ID     uint64
 	QP     QP
 	Status Status
 	Op     Opcode
+	// HasImm is set when the message received had immediate data.
+	HasImm bool
 	// Invalidated is set when the message received revoked the key InvalidatedKey.
 	Invalidated    bool
 	InvalidatedKey RKey
-	// Length is the bytes received, Read, or for OpRecvImm written by the peer.
+	// Length is the bytes received, Read, or for OpRecvImm written by the peer. For
+	// a datagram it counts the GRHLen bytes before the data.
 	Length uint32
-	Imm    uint64 // OpRecvImm
+	// Source is the sender of a datagram.
+	Source Source
+	Imm    uint64
+	// Cause is why a request failed on a QP that can be reset, and whose Err may
+	// therefore tell no longer. Err includes it.
+	Cause error
 }
 
 // Err is nil for a successful completion, and otherwise a [*CompletionError].
@@ -102,8 +113,8 @@ func (c *Completion) Err() error {
 	if c.Status == StatusOK {
 		return nil
 	}
-	e := &CompletionError{ID: c.ID, Status: c.Status}
-	if c.QP != nil {
+	e := &CompletionError{ID: c.ID, Status: c.Status, Cause: c.Cause}
+	if e.Cause == nil && c.QP != nil {
 		e.Cause = c.QP.Err()
 	}
 	return e

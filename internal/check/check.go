@@ -19,6 +19,9 @@ func Feature(dev *verbs.DeviceAttr, want verbs.Features) error {
 	if dev.Features.Has(want) {
 		return nil
 	}
+	if want.Has(verbs.FeatureSendImm) && dev.Transport == verbs.IWARP {
+		return Fabric(dev, "Send with immediate")
+	}
 	return fmt.Errorf("%w: device %s lacks the feature %v", errors.ErrUnsupported, dev.Name, want&^dev.Features)
 }
 
@@ -31,6 +34,15 @@ func size(name string, v *int, def, limit int) error {
 		return Invalid("%s is %d, but the device allows 0 to %d", name, *v, limit)
 	}
 	return nil
+}
+
+// count is size for a field in which None stands for zero.
+func count(name string, v *int, def, limit int) error {
+	if *v == verbs.None {
+		*v = 0
+		return nil
+	}
+	return size(name, v, def, limit)
 }
 
 func first(errs ...error) error {
@@ -59,6 +71,9 @@ func SRQ(dev *verbs.DeviceAttr, cfg *verbs.SRQConfig) error {
 func QP(dev *verbs.DeviceAttr, cfg *verbs.QPConfig) error {
 	if cfg.SendCQ == nil {
 		return Invalid("SendCQ is nil")
+	}
+	if err := qpType(dev, cfg); err != nil {
+		return err
 	}
 	if cfg.RecvCQ == nil {
 		cfg.RecvCQ = cfg.SendCQ
@@ -130,14 +145,6 @@ func Accept(dev *verbs.DeviceAttr, p *verbs.ConnParams, peer verbs.Peer) error {
 }
 
 func params(dev *verbs.DeviceAttr, p *verbs.ConnParams, data, ird, ord int) error {
-	const maxRetries = 7
-	count := func(name string, v *int, def, limit int) error {
-		if *v == verbs.None {
-			*v = 0
-			return nil
-		}
-		return size(name, v, def, limit)
-	}
 	return first(
 		PrivateData(p.PrivateData, data),
 		count("IRD", &p.IRD, ird, dev.Limits.MaxIRD),

@@ -10,6 +10,8 @@ type Opcode struct {
 	UsesReceive bool
 	// Imm and Invalidate are set if it uses that field of the request.
 	Imm, Invalidate bool
+	// UC and UD are set if QPs of that type have it. RC has all.
+	UC, UD bool
 }
 
 // Kind says what a work request does with its list.
@@ -28,17 +30,18 @@ const (
 func (k Kind) HasResponse() bool { return k == Read || k == Atomic }
 
 var opcodes = [256]Opcode{
-	verbs.OpSend:            {Kind: Data, UsesReceive: true},
+	verbs.OpSend:            {Kind: Data, UsesReceive: true, UC: true, UD: true},
+	verbs.OpSendImm:         {Kind: Data, UsesReceive: true, Imm: true, Needs: verbs.FeatureSendImm, UC: true, UD: true},
 	verbs.OpSendInvalidate:  {Kind: Data, UsesReceive: true, Invalidate: true},
-	verbs.OpWrite:           {Kind: Data},
-	verbs.OpWriteImm:        {Kind: Data, UsesReceive: true, Imm: true, Needs: verbs.FeatureWriteImm},
+	verbs.OpWrite:           {Kind: Data, UC: true},
+	verbs.OpWriteImm:        {Kind: Data, UsesReceive: true, Imm: true, Needs: verbs.FeatureWriteImm, UC: true},
 	verbs.OpRead:            {Kind: Read},
 	verbs.OpFetchAdd:        {Kind: Atomic, Needs: verbs.FeatureAtomics},
 	verbs.OpCmpSwap:         {Kind: Atomic, Needs: verbs.FeatureAtomics},
 	verbs.OpMaskedFetchAdd:  {Kind: Atomic, Needs: verbs.FeatureMaskedAtomics},
 	verbs.OpMaskedCmpSwap:   {Kind: Atomic, Needs: verbs.FeatureMaskedAtomics},
-	verbs.OpLocalInvalidate: {Kind: Local, Invalidate: true},
-	verbs.OpBindMW:          {Kind: Local, Needs: verbs.FeatureMW},
+	verbs.OpLocalInvalidate: {Kind: Local, Invalidate: true, UC: true},
+	verbs.OpBindMW:          {Kind: Local, Needs: verbs.FeatureMW, UC: true},
 }
 
 // Op describes an opcode. Nothing else may go by an opcode's number.

@@ -17,6 +17,11 @@ func Send(dev *verbs.DeviceAttr, qp *verbs.QPConfig, wr *verbs.SendWR) (uint32, 
 	if err := unused(wr, op); err != nil {
 		return 0, err
 	}
+	if qp.Type != verbs.RC || wr.Dest != (verbs.Dest{}) {
+		if err := suitsType(qp.Type, wr, op); err != nil {
+			return 0, err
+		}
+	}
 	n, err := List(dev, wr.SGL, qp.MaxSendSGE)
 	if err != nil {
 		return 0, err
@@ -52,13 +57,26 @@ func Send(dev *verbs.DeviceAttr, qp *verbs.QPConfig, wr *verbs.SendWR) (uint32, 
 func unused(wr *verbs.SendWR, op *Opcode) error {
 	switch {
 	case wr.Imm != 0 && !op.Imm:
-		return Invalid("Imm is set, but a %v cannot carry it; only OpWriteImm does", wr.Op)
+		return Invalid("Imm is set, but a %v cannot carry it; only OpWriteImm and OpSendImm do", wr.Op)
 	case wr.Invalidate != 0 && !op.Invalidate:
 		return Invalid("Invalidate is set, but a %v revokes no key; only OpSendInvalidate and OpLocalInvalidate do", wr.Op)
 	case (wr.Bind.MW != nil || wr.Bind.MR != nil) && wr.Op != verbs.OpBindMW:
 		return Invalid("Bind is set, but a %v binds no window; only OpBindMW does", wr.Op)
 	}
 	return nil
+}
+
+// suitsType checks what depends on the QP's type.
+func suitsType(t verbs.QPType, wr *verbs.SendWR, op *Opcode) error {
+	switch {
+	case t == verbs.UC && !op.UC || t == verbs.UD && !op.UD:
+		return Invalid("a %v QP has no %v", t, wr.Op)
+	case t != verbs.UD && wr.Dest != verbs.Dest{}:
+		return Invalid("Dest is set, but an %v QP sends only to its peer", t)
+	case t == verbs.UD && wr.Dest.AH == nil:
+		return Invalid("a datagram needs Dest.AH")
+	}
+	return QPNum(wr.Dest.Num)
 }
 
 func bind(b *verbs.Bind) error {

@@ -199,7 +199,7 @@ func (c *cq) translate(wc *C.struct_ibv_wc, out *verbs.Completion) (queue *ledge
 	switch {
 	case op != verbs.OpRecv:
 	case wc.opcode == C.IBV_WC_RECV_RDMA_WITH_IMM:
-		out.Op, out.Imm = verbs.OpRecvImm, uint64(binary.BigEndian.Uint32(wc.anon0[:]))
+		out.Op, out.HasImm, out.Imm = verbs.OpRecvImm, true, uint64(binary.BigEndian.Uint32(wc.anon0[:]))
 	case wc.wc_flags&C.IBV_WC_WITH_INV != 0,
 		// rxe passes on the kernel's value of that flag, which is this one's here.
 		wc.wc_flags&C.IBV_WC_IP_CSUM_OK != 0 && c.dev.vendor == vendorRxe:

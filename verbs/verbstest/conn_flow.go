@@ -166,7 +166,7 @@ func connImmediate(f *fixture) {
 		err := errOf(s.Recv(f.ctx))
 		f.is(err, verbs.ErrInvalid)
 		require.ErrorContains(f, err, "RecvMessage")
-		f.equal(verbs.Message{Op: verbs.OpRecvImm, Length: 100, Imm: i}, must(s.RecvMessage(f.ctx))(f))
+		f.equal(verbs.Message{Op: verbs.OpRecvImm, Length: 100, Imm: i, HasImm: true}, must(s.RecvMessage(f.ctx))(f))
 	}
 	f.equal(verbs.Message{Op: verbs.OpRecv, Data: []byte("end"), Length: 3}, must(s.RecvMessage(f.ctx))(f))
 	f.ok(sent())

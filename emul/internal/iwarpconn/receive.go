@@ -149,7 +149,8 @@ func (c *Conn) commit(payload []byte) {
 		}
 		c.Owner.CompleteReceive(wc, seg.Op.Solicited())
 	case rdmap.EventImmediate:
-		c.Owner.CompleteReceive(verbs.Completion{Op: verbs.OpRecvImm, Length: ev.Length, Imm: ev.Value}, seg.Op.Solicited())
+		wc := verbs.Completion{Op: verbs.OpRecvImm, Length: ev.Length, HasImm: true, Imm: ev.Value}
+		c.Owner.CompleteReceive(wc, seg.Op.Solicited())
 	case rdmap.EventAtomic:
 		var word [rdmap.AtomicWordLen]byte
 		binary.NativeEndian.PutUint64(word[:], ev.Value)
