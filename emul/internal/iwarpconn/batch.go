@@ -106,8 +106,8 @@ func (b *batch) seal() {
 	b.parts, b.records, b.sealed = b.allParts, b.allRecords, true
 }
 
-// consume drops n bytes that have been written.
-func (b *batch) consume(n int) {
+// consume drops n bytes that have been written. single is that of [segments].
+func (b *batch) consume(n, single int) {
 	if n > 0 {
 		b.size, b.written, b.rescue = b.size-n, b.written+n, b.rescue[:0]
 	}
@@ -129,8 +129,9 @@ func (b *batch) consume(n int) {
 		}
 	}
 	// A short write can stop anywhere. If a long record went on from there, TCP
-	// would cut all the rest of it between multiples of 4.
-	if odd := -b.written & 3; n > 0 && odd != 0 && b.records[0].Len > odd {
+	// would cut all the rest of it between multiples of 4. A short one may have a pad,
+	// and must not be divided.
+	if odd := -b.written & 3; n > 0 && odd != 0 && single > 0 && b.records[0].Len > single {
 		b.records[0].Len -= odd
 		b.records = slices.Insert(b.records, 0, sock.Record{Len: odd})
 	}

@@ -57,7 +57,7 @@ func (c *Conn) nextPayload(b *batch) (n, fpdus int) {
 	t := &c.tx
 	header := t.msg.Header.Len()
 	// The MSS grows with the peer's window, and can shrink with the path.
-	if !b.fitted && int64(b.size)+int64(t.msg.Left) > minMSS {
+	if !b.fitted && int64(b.size)+int64(t.msg.Left) > alwaysFits {
 		b.fitted = true
 		c.fitSegments()
 	}
@@ -81,9 +81,10 @@ func (c *Conn) nextPayload(b *batch) (n, fpdus int) {
 	return n, fpdus
 }
 
-// minMSS is about the least that IPv4 paths have. Less data than this fits a segment
-// whatever has changed, and is not worth a system call to ask.
-const minMSS = 500
+// alwaysFits is the MSS that IPv4 paths have at least, less SACK blocks and an FPDU's
+// header and trailer. So much data fits a segment whatever has changed, and is not
+// worth a system call to ask.
+const alwaysFits = 536 - sackBytes - 28
 
 // room is the longest ULPDU to frame next. FPDUs fill each segment exactly where
 // that is worth a header, so that the next segment starts with one (RFC 5044 §5.1).

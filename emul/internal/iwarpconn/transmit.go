@@ -117,7 +117,7 @@ func (c *Conn) write() {
 	n, err := c.link.Write(&b.vector, b.parts, b.records, !c.stack.Unaligned)
 	t.sent += uint64(n)
 	t.broken = err
-	if b.consume(n); b.size == 0 {
+	if b.consume(n, t.single); b.size == 0 {
 		c.dropBatch()
 	}
 	c.retireSends()
