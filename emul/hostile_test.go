@@ -239,6 +239,7 @@ func TestIdleConnectionsHoldNoBuffer(t *testing.T) {
 			s.postRecv(1, size)
 			p.send(wire.Send(1, make([]byte, size)))
 			s.expect(s.rcq, 1, verbs.StatusOK)
+			p.sync(1) // a socket is idle, and gives up its buffer, only once the driver has it again
 		}
 		bounded()
 	})
