@@ -6,8 +6,8 @@
 //	go run ./internal/cmd/shootout -mode lab       beside siw, in the lab's guest
 //	go run ./internal/cmd/shootout -mode device    on the RDMA device that has $RDMA_ADDR
 //
-// Every contender runs once in each round, so that a change in the machine's mood
-// reaches all alike, and only medians over the rounds are compared. It needs Linux,
+// Every contender runs once in each round, so that a change in the machine's speed
+// reaches all alike, and a row's ratio is the median of the rounds' ratios. It needs Linux,
 // and Debian's ucx-utils, libfabric-bin, sockperf, iperf3 and perftest. The row
 // "exec" also needs what "iwarp exec --build" does. The rows "stream-*" need
 // nothing: their two ends are this program.
@@ -46,6 +46,7 @@ type options struct {
 	rows   string
 	iwarp  string
 	list   bool
+	guest  bool
 }
 
 func main() {
@@ -63,6 +64,7 @@ func main() {
 	flag.StringVar(&o.rows, "rows", "", "run only the rows whose name matches this `regexp`")
 	flag.StringVar(&o.iwarp, "iwarp", "", "the iwarp command to measure (default: build it from this module)")
 	flag.BoolVar(&o.list, "list", false, "list the rows, and run nothing")
+	flag.BoolVar(&o.guest, "guest", false, "with -mode device: the processor is emulated, so judge no target")
 	flag.Parse()
 	rows, err := o.choose()
 	if err == nil && flag.NArg() > 0 {
@@ -89,7 +91,10 @@ func main() {
 
 // choose checks the options and returns the rows that they select.
 func (o *options) choose() ([]row, error) {
-	build := map[string]func() []row{"host": hostRows, "netns": namespaceRows, "lab": deviceRows, "device": deviceRows}[o.mode]
+	build := map[string]func() []row{"host": hostRows, "netns": namespaceRows, "lab": labRows, "device": deviceRows}[o.mode]
+	if o.mode == "device" && o.guest {
+		build = labRows
+	}
 	filter, err := regexp.Compile(o.rows)
 	switch {
 	case build == nil:
@@ -136,7 +141,7 @@ func (o *options) run(ctx context.Context, rows []row) error {
 		return err
 	}
 	host := bench.NewReport("", "").Host
-	fmt.Printf("Medians of %d interleaved rounds of %v, mode %s, in %.0f s. %s, %d CPUs, Linux %s, %s.\n\n",
+	fmt.Printf("Medians of the figures and of the ratios in %d interleaved rounds of %v, mode %s, in %.0f s. %s, %d CPUs, Linux %s, %s.\n\n",
 		o.rounds, o.time, o.mode, time.Since(began).Seconds(), host.CPU, host.CPUs, host.Kernel, host.Go)
 	return printResults(os.Stdout, rows)
 }
@@ -172,7 +177,7 @@ func (o *options) runInLab(ctx context.Context, contenders int) error {
 	}
 	limit := time.Minute + time.Duration(o.rounds*contenders)*(15*time.Second+2*o.time)
 	lab := exec.CommandContext(ctx, filepath.Join(strings.TrimSpace(root), "testdata", "lab", "lab"),
-		"run", "--timeout", strconv.Itoa(int(limit.Seconds())), "--", self, "-mode", "device", "-iwarp", o.iwarp,
+		"run", "--timeout", strconv.Itoa(int(limit.Seconds())), "--", self, "-mode", "device", "-guest", "-iwarp", o.iwarp,
 		"-rounds", strconv.Itoa(o.rounds), "-time", o.time.String(), "-rows", o.rows)
 	lab.Stdout, lab.Stderr = os.Stdout, os.Stderr
 	if err := lab.Run(); err != nil {

@@ -24,8 +24,22 @@ func (c *contender) spread(m metric) (least, middle, greatest float64) {
 	for _, s := range c.samples {
 		v = append(v, s[m]/m.scale)
 	}
-	slices.Sort(v)
-	return v[0], (v[(len(v)-1)/2] + v[len(v)/2]) / 2, v[len(v)-1]
+	return slices.Min(v), medianOf(v), slices.Max(v)
+}
+
+func medianOf(v []float64) float64 {
+	v = slices.Sorted(slices.Values(v))
+	return (v[(len(v)-1)/2] + v[len(v)/2]) / 2
+}
+
+// ratio pairs the runs of each round. The ratio of two medians could set a round
+// in which the machine was slow against one in which it was fast.
+func (c *contender) ratio(rival *contender, m metric) float64 {
+	var v []float64
+	for round, s := range c.samples {
+		v = append(v, s[m]/rival.samples[round][m])
+	}
+	return medianOf(v)
 }
 
 func (c *contender) figure(m metric) float64 {
@@ -52,7 +66,7 @@ func (r row) judge() (rival *contender, ratio float64, verdict string) {
 		}
 	}
 	if ratio = r.ours.figure(r.metric); rival != nil {
-		ratio /= rival.figure(r.metric)
+		ratio = r.ours.ratio(rival, r.metric)
 	}
 	switch {
 	case r.target == 0:

@@ -32,7 +32,7 @@ func hostRows() []row {
 	)
 	return []row{
 		{"send-tcp", "64 B Send, polling", median, send, spinning, 1.10},
-		{"send-p99", "64 B Send, polling", p99, send, spinning, 1.5},
+		{"send-p99", "64 B Send, polling", p99, send, spinning, 1.3},
 		// These two tools give no median of the whole run.
 		{"send-ucx", "64 B Send, polling", mean, send, best(ucx("tag_lat", 64, 100e3)), 1},
 		{"send-libfabric", "64 B Send, polling", mean, send, best(libfabric()), 1},
@@ -40,18 +40,18 @@ func hostRows() []row {
 		{"send-nospin", "64 B Send, blocking, no spinning", median, ours("send_lat -s 64 -e --spin none"), blocking, 1.4},
 		{"write-lat", "64 B Write, polling memory", median, ours("write_lat -s 64"), best(send), 1.15},
 		{"read-lat", "64 B Read, target asleep", median, ours("read_lat -s 64"), best(send), 3},
-		{"pingpong", "64 B pingpong, polling", median, pingpong, best(sock), 1.3},
+		{"pingpong", "64 B pingpong, polling", mean, pingpong, best(sock), 1.1},
 		{"exec", "64 B Send from C", median, perftestUnderExec(), best(send), 1.2},
-		{"rate-send", "64 B Sends, depth 128", rate, ours("send_bw -s 64"), ucxRate, 10},
+		{"rate-send", "64 B Sends, depth 128", rate, ours("send_bw -s 64"), ucxRate, 20},
 		{"rate-write", "64 B Writes, depth 128", rate, ours("write_bw -s 64"), ucxRate, 10},
-		{"64k-write", "64 KiB Write", bandwidth, write64K, ucx64K, 1.3},
+		{"64k-write", "64 KiB Write", bandwidth, write64K, ucx64K, 1.8},
 		{"64k-send", "64 KiB Send", bandwidth, ours("send_bw -s 64K"), ucx64K, 1.3},
 		{"64k-read", "64 KiB Read", bandwidth, ours("read_bw -s 64K"), ucx64K, 1.3},
 		{"64k-tcp", "64 KiB Write", bandwidth, write64K, best(iperf3(), ours("tcp_bw -s 64K")), 0},
-		{"1m-write", "1 MiB Write", bandwidth, ours("write_bw -s 1M"), ucx1M, 0.65},
+		{"1m-write", "1 MiB Write", bandwidth, ours("write_bw -s 1M"), ucx1M, 0.95},
 		{"1m-nocrc", "1 MiB Write, no CRC", bandwidth, ours("write_bw -s 1M --no-crc"), ucx1M, 0.95},
-		{"portable-lat", "64 B Send, portable transport", median, ours("send_lat -s 64 --portable"), best(send), 0},
-		{"portable-bw", "64 KiB Write, portable transport", bandwidth, ours("write_bw -s 64K --portable --crc on"), best(write64K), 0},
+		{"portable-lat", "64 B Send, portable transport", median, ours("send_lat -s 64 --portable"), best(send), 1.5},
+		{"portable-bw", "64 KiB Write, portable transport", bandwidth, ours("write_bw -s 64K --portable"), best(write64K), 0},
 		{"stream-lat", "64 B over a net.Conn", median, trip, best(connContender("tcp", workTrip)), 1},
 		{"stream-bw", "64 KiB Writes to a net.Conn", bandwidth, bulk, best(connContender("tcp", workBulk)), 0.7},
 		// The runtime and the emulator's driver allocate a few times in a run.
@@ -62,13 +62,22 @@ func hostRows() []row {
 }
 
 func namespaceRows() []row {
-	tcp := best(iperf3(), ours("tcp_bw -s 64K"))
+	tcp64K, tcp1M := best(ours("tcp_bw -s 64K")), best(ours("tcp_bw -s 1M"))
 	return []row{
-		{"aligned-64k", "64 KiB Write, FPDUs aligned", bandwidth, ours("write_bw -s 64K"), tcp, 0},
-		{"unaligned-64k", "64 KiB Write, unaligned", bandwidth, ours("write_bw -s 64K --unaligned"), tcp, 0},
-		{"aligned-1m", "1 MiB Write, FPDUs aligned", bandwidth, ours("write_bw -s 1M"), tcp, 0},
-		{"unaligned-1m", "1 MiB Write, unaligned", bandwidth, ours("write_bw -s 1M --unaligned"), tcp, 0},
+		{"mtu-64k", "64 KiB Write, MTU 1500", bandwidth, ours("write_bw -s 64K"), tcp64K, 0.7},
+		{"mtu-1m", "1 MiB Write, MTU 1500", bandwidth, ours("write_bw -s 1M"), tcp1M, 0.7},
+		{"mtu-unaligned", "64 KiB Write, MTU 1500, unaligned", bandwidth, ours("write_bw -s 64K --unaligned"), tcp64K, 0},
+		{"mtu-portable", "64 KiB Write, MTU 1500, portable transport", bandwidth, ours("write_bw -s 64K --portable"), tcp64K, 0},
 	}
+}
+
+// labRows have no targets, since timings on an emulated processor judge nothing.
+func labRows() []row {
+	rows := deviceRows()
+	for i := range rows {
+		rows[i].target = 0
+	}
+	return rows
 }
 
 func deviceRows() []row {

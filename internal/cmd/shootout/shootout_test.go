@@ -64,7 +64,7 @@ func scripted(name string, order *[]string, values ...float64) *contender {
 
 func TestVerdicts(t *testing.T) {
 	var order []string
-	us, low, high := scripted("us", &order, 100, 5, 6), scripted("low", &order, 4, 4, 1), scripted("high", &order, 12, 12, 12)
+	us, low, high := scripted("us", &order, 100, 5, 6), scripted("low", &order, 4, 5, 4), scripted("high", &order, 12, 12, 12)
 	broken := scripted("broken", &order, 1)
 	rows := []row{
 		{"a", "w", median, us, best(high, low), 1.5},
@@ -91,6 +91,16 @@ func TestVerdicts(t *testing.T) {
 		assert.Contains(t, out.String(), line+"\n")
 	}
 	assert.NoError(t, printResults(io.Discard, rows[:1]))
+}
+
+// The machine slows down in the middle of the second round.
+func TestRatioIsTakenInEachRound(t *testing.T) {
+	us, them := scripted("us", new([]string), 5, 10, 10), scripted("them", new([]string), 4, 4, 8)
+	r := row{"a", "w", median, us, best(them), 1.3}
+	require.NoError(t, compete(t.Context(), nil, contenders([]row{r}), 3, io.Discard))
+	_, ratio, verdict := r.judge()
+	assert.Equal(t, 1.25, ratio)
+	assert.Equal(t, "met", verdict)
 }
 
 func TestRowWithNoRival(t *testing.T) {
