@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"testing"
 	"time"
 
@@ -35,15 +36,15 @@ func cpuSeconds(b *testing.B) float64 {
 	return float64(use.Utime.Nano()+use.Stime.Nano()) / 1e9
 }
 
-// Both ends of every connection are in this process, and each counts as a QP.
+// Both ends of every connection are in this process, and each counts as a QP. There
+// are 50,000, or as many as the limit on descriptors allows.
 func BenchmarkManyQPs(b *testing.B) {
-	for _, qps := range []int{1000, 10000} {
+	var limit unix.Rlimit
+	require.NoError(b, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	const spare = 100 // descriptors
+	most := int(min(limit.Cur, 50_000+spare)-spare) &^ 1
+	for _, qps := range slices.Compact([]int{min(1000, most), most}) {
 		b.Run(fmt.Sprint("qps=", qps), func(b *testing.B) {
-			var limit unix.Rlimit
-			require.NoError(b, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
-			if limit.Cur < uint64(qps)+100 {
-				b.Skipf("the process may have only %d descriptors", limit.Cur)
-			}
 			for b.Loop() {
 				f := newFarm(b)
 				before, start := residentBytes(b), time.Now()
@@ -51,7 +52,9 @@ func BenchmarkManyQPs(b *testing.B) {
 				b.ReportMetric(float64(qps/2)/time.Since(start).Seconds(), "connects/s")
 				b.ReportMetric((residentBytes(b)-before)/1024/float64(qps), "KiB/QP")
 
-				const idleTime = 2 * time.Second
+				// Each connection looks once, 5 s after its last write, whether that was acknowledged.
+				const settleTime, idleTime = 6 * time.Second, 2 * time.Second
+				time.Sleep(settleTime)
 				busy := cpuSeconds(b)
 				time.Sleep(idleTime)
 				b.ReportMetric(100*(cpuSeconds(b)-busy)/idleTime.Seconds(), "idle-%CPU")
