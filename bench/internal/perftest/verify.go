@@ -63,6 +63,8 @@ func (s *stream) prepareChecks(dc *dataConn, wrs []verbs.SendWR) []verbs.SendWR 
 		if s.cfg.writeBW() {
 			sink := s.buffers[dc.index][s.slots+slot:][:1]
 			payload.Fill(sink[0].Buf, seq, !s.cfg.client)
+			// siw may send unsignaled work from its buffer after a later completion. This is
+			// safe, as the slot is reused only once the Read has shown that the Write arrived.
 			wr.Flags |= verbs.Unsignaled
 			wrs = append(wrs, verbs.SendWR{ID: wr.ID, Op: verbs.OpRead, SGL: sink, Remote: wr.Remote})
 		}
