@@ -15,6 +15,7 @@ import (
 //go:embed emul/*/*[^t].go emul/*/*[^s]t.go emul/*/*[^_]test.go
 //go:embed [emv]*/internal/*/*[^t].go [ev]*/internal/*/*[^s]t.go emul/internal/*/*[^e]st.go mpa/internal/*/*.s
 //go:embed internal/*/*[^t].go internal/*/*[^s]t.go cmd/internal/backend/*[^t].go
+//go:embed cmd/libiwarp/internal/*/*[^t].go
 //go:embed cmd/libiwarp/*[^t].go cmd/libiwarp/*[^s]t.go cmd/libiwarp/*[^e]st.go cmd/libiwarp/*.[ch] cmd/libiwarp/front/*.[ch]
 var source embed.FS
 

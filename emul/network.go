@@ -58,12 +58,15 @@ func (n *tcp) Dial(ctx context.Context, local, remote netip.AddrPort) (net.Conn,
 	if !from.IsValid() || from.IsUnspecified() {
 		from, _ = routeTo(remote) // the dial will fail too
 	}
-	d := net.Dialer{Control: n.control(interfaceMSS(from)), KeepAlive: -1}
+	d := net.Dialer{KeepAlive: -1}
 	d.SetMultipathTCP(false)
 	if local.Addr().IsValid() || local.Port() != 0 {
 		d.LocalAddr = net.TCPAddrFromAddrPort(local)
 	}
-	c, err := d.DialContext(ctx, "tcp", remote.String())
+	c, err := sock.Marked(n.control(interfaceMSS(from)), func(control sock.Control) (net.Conn, error) {
+		d.Control = control
+		return d.DialContext(ctx, "tcp", remote.String())
+	})
 	if err != nil {
 		return nil, bare(err)
 	}
@@ -72,7 +75,7 @@ func (n *tcp) Dial(ctx context.Context, local, remote netip.AddrPort) (net.Conn,
 }
 
 func (n *tcp) Listen(addr netip.AddrPort) (net.Listener, error) {
-	lc := net.ListenConfig{Control: n.control(interfaceMSS(addr.Addr())), KeepAlive: -1}
+	lc := net.ListenConfig{KeepAlive: -1}
 	lc.SetMultipathTCP(false) // it would undo MSG_EOR
 	network, address := "tcp", addr.String()
 	if addr.Addr().Is4() {
@@ -80,7 +83,10 @@ func (n *tcp) Listen(addr netip.AddrPort) (net.Listener, error) {
 	} else if !addr.Addr().IsValid() {
 		address = ":" + strconv.Itoa(int(addr.Port()))
 	}
-	ln, err := lc.Listen(context.Background(), network, address)
+	ln, err := sock.Marked(n.control(interfaceMSS(addr.Addr())), func(control sock.Control) (net.Listener, error) {
+		lc.Control = control
+		return lc.Listen(context.Background(), network, address)
+	})
 	if err != nil {
 		return nil, bare(err)
 	}

@@ -47,22 +47,25 @@ func (o *execOptions) run(cmd *cobra.Command, args []string) error {
 // library returns the path of the file to preload.
 func (o *execOptions) library(cmd *cobra.Command) (path string, err error) {
 	dir := o.libDir
-	if !o.build {
-		if path, err = clib.Find(dir); err != nil {
-			remedy := "iwarp exec --build"
-			if dir != "" {
-				remedy += " --libdir " + dir
+	if o.build {
+		if dir == "" {
+			if dir, err = clib.CacheDir(); err != nil {
+				return "", fmt.Errorf("%w; choose a folder with --libdir", err)
 			}
-			return "", fmt.Errorf("%w; make them with %q", err, remedy)
 		}
+		return clib.Build(cmd.Context(), dir, o.arch, cmd.ErrOrStderr())
+	}
+	path, missing := clib.Find(dir)
+	if missing == nil {
 		return path, nil
 	}
-	if dir == "" {
-		if dir, err = clib.CacheDir(); err != nil {
-			return "", fmt.Errorf("%w; choose a folder with --libdir", err)
-		}
+	if dir != "" {
+		return "", fmt.Errorf("%w; build the library with %q", missing, "iwarp exec --build --libdir "+dir)
 	}
-	return clib.Build(cmd.Context(), dir, cmd.ErrOrStderr())
+	if path, err = clib.BuildOnce(cmd.Context(), cmd.ErrOrStderr()); err != nil {
+		return "", fmt.Errorf("%w, and the build failed: %w; the release archives for Linux hold the library ready built", missing, err)
+	}
+	return path, nil
 }
 
 // environ gives the program's environment.

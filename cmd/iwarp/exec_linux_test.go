@@ -25,12 +25,23 @@ func TestExecRefusals(t *testing.T) {
 	runCLI(t, "exec", "--loopback-only", "--no-loopback", "true").fails(t, exitUsage, "contradict")
 	runCLI(t, "exec", "--libdir", dir, "true").fails(t, exitFailed, "iwarp exec --build --libdir "+dir)
 
+	runCLI(t, "exec", "--build", "--arch", "arm64").fails(t, exitUsage, "--libdir")
+
 	for _, name := range []string{clib.Front, clib.Engine} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), nil, 0o666))
 	}
+	runCLI(t, "exec", "--libdir", dir, "true").fails(t, exitFailed, "from another version of iwarp")
+	require.NoError(t, os.WriteFile(filepath.Join(dir, clib.Front), []byte(clib.Version()), 0o666))
 	t.Setenv("IWARP_LIBDIR", dir)
 	runCLI(t, "exec", "no-such-program", "--its-flag").fails(t, exitNotFound, "no-such-program")
 	runCLI(t, "exec", "--", filepath.Join(dir, clib.Front)).fails(t, exitCannotRun, "permission denied")
+}
+
+func TestExecTriesToBuildOnFirstUse(t *testing.T) {
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	t.Setenv("IWARP_LIBDIR", "")
+	t.Setenv("PATH", t.TempDir())
+	runCLI(t, "exec", "true").fails(t, exitFailed, "the build failed: building the C library needs Go and a C compiler")
 }
 
 func TestExecEnvironment(t *testing.T) {

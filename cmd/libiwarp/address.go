@@ -132,6 +132,9 @@ func (id *cmID) reserve(source netip.AddrPort) (port uint16, err error) {
 	if id.reserved, err = unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err != nil {
 		return 0, err
 	}
+	if err = markSocket(uintptr(id.reserved)); err != nil {
+		return 0, err
+	}
 	if err = claimPort(id.reserved, sa, id.reuse); err == nil {
 		sa, err = unix.Getsockname(id.reserved)
 	}

@@ -38,7 +38,7 @@ var errNull = check.Invalid("a NULL argument")
 
 // say writes one line to stderr.
 func say(format string, args ...any) {
-	fmt.Fprintf(os.Stderr, "iwarp: %s\n", strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "; "))
+	fmt.Fprintf(reports{}, "iwarp: %s\n", strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "; "))
 }
 
 // An unsupported error is a request that no emulated device can meet.

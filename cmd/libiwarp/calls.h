@@ -5,18 +5,25 @@
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include "build.h"
+
 // Every call returns 0, an errno, or IWARP_AGAIN, and none blocks: a thread
 // that waits in Go can be neither cancelled nor interrupted.
 #define IWARP_CALLS(X) \
 	X(goStart, struct verbs_context *) \
 	X(goExit, void) \
+	X(goBeforeFork, void) \
+	X(goAfterFork, void) \
+	X(goSysfsRoot, char *, size_t) \
 	X(goDevices, struct ibv_device ***, int *) \
 	X(goDeviceIdentity, struct ibv_device *, int *, __be64 *) \
 	X(goOpenDevice, struct ibv_device *, struct ibv_context **) \
 	X(goCloseDevice, struct ibv_context *) \
 	X(goQueryDevice, struct ibv_context *, struct ibv_device_attr *) \
 	X(goQueryPort, struct ibv_context *, uint32_t, struct ibv_port_attr *) \
+	X(goQueryPortSpeed, struct ibv_context *, uint32_t, uint64_t *) \
 	X(goQueryGID, struct ibv_context *, uint32_t, uint32_t, struct ibv_gid_entry *) \
+	X(goQueryPKey, struct ibv_context *, uint32_t, int, __be16 *) \
 	X(goTakeAsyncEvent, struct ibv_context *, struct ibv_async_event *) \
 	X(goAck, void *, unsigned) \
 	X(goAllocPD, struct ibv_context *, struct ibv_pd **) \
@@ -72,7 +79,15 @@
 // IWARP_CLOSED replaces the descriptor of a blocking channel that was destroyed.
 #define IWARP_CLOSED (-2)
 
+// Every socket of the emulator's has this receive timeout, in seconds, so that a
+// forked child knows which to close. It has no effect on a socket that does not
+// block, and dup and accept pass it on.
+#define IWARP_SOCKET_MARK 1234577
+
+// The first two fields keep their places in every version.
 struct iwarp_engine {
+	const char *build;
+	size_t context_size; // which depends on the headers of rdma-core
 #define X(name, ...) int (*name)(__VA_ARGS__);
 	IWARP_CALLS(X)
 #undef X
@@ -91,6 +106,13 @@ struct iwarp_id {
 	int makes_qp;
 	struct ibv_pd *pd;
 	struct ibv_qp_init_attr qp_attr;
+};
+
+// A verbs_context grows at its start. The inline calls of a newer header find NULL
+// there, which means that the device lacks the operation.
+struct iwarp_context {
+	void *newer[256];
+	struct verbs_context verbs;
 };
 
 // Vendor libraries look behind a device to learn whether it is theirs.

@@ -121,14 +121,14 @@ func (id *cmID) terms(c *C.struct_rdma_conn_param) (params verbs.ConnParams, qp 
 			IRD:         depth(c.responder_resources),
 			ORD:         depth(c.initiator_depth),
 		}
-		qp = queuePairs[uint32(c.qp_num)]
+		qp = queuePairs[qpNumber{id.device, uint32(c.qp_num)}]
 	}
 	if id.c.qp != nil {
 		qp = lookup[queuePair](unsafe.Pointer(id.c.qp))
 	}
 	switch {
 	case qp == nil:
-		err = check.Invalid("the id has no QP, and qp_num names none")
+		err = check.Invalid("the id has no QP, and qp_num names none on its device")
 	case qp.link.Load() != nil || qp.id != nil && qp.id != id:
 		err = check.Invalid("QP %d belongs to another id", qp.qp.Num())
 	}

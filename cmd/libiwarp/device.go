@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"unsafe"
 
+	"github.com/goiwarp/iwarp/cmd/libiwarp/internal/sysfs"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/internal/version"
 	"github.com/goiwarp/iwarp/verbs"
@@ -34,7 +35,7 @@ type device struct {
 // A deviceContext is an ibv_context.
 type deviceContext struct {
 	c      *C.struct_ibv_context
-	whole  *C.struct_verbs_context
+	whole  *C.struct_iwarp_context
 	device *device
 	events *queue[async]
 }
@@ -50,7 +51,9 @@ func listDevices() error {
 			d.c.node_type, d.c.transport_type = C.IBV_NODE_CA, C.IBV_TRANSPORT_IB
 		}
 		setString(d.c.name[:], d.attr.Name)
-		setString(d.c.dev_name[:], d.attr.Name)
+		setString(d.c.dev_name[:], sysfs.VerbsName(i))
+		setString(d.c.dev_path[:], "/"+sysfs.VerbsPath(i))
+		setString(d.c.ibdev_path[:], "/"+sysfs.DevicePath(d.attr.Name))
 		devices = append(devices, d)
 	}
 	return err
@@ -83,10 +86,10 @@ func (d *device) open() (*deviceContext, error) {
 	if err != nil {
 		return nil, err
 	}
-	whole := &array[C.struct_verbs_context](1)[0]
-	*whole = *contextTemplate
-	whole.context.device, whole.context.async_fd = d.c, C.int(events.fd)
-	ctx := &deviceContext{c: &whole.context, whole: whole, device: d, events: events}
+	whole := &array[C.struct_iwarp_context](1)[0]
+	whole.verbs = *contextTemplate
+	ctx := &deviceContext{c: &whole.verbs.context, whole: whole, device: d, events: events}
+	ctx.c.device, ctx.c.async_fd = d.c, C.int(events.fd)
 	objects.Store(unsafe.Pointer(ctx.c), ctx)
 	return ctx, nil
 }
@@ -245,6 +248,17 @@ func goQueryGID(c *C.struct_ibv_context, port, index C.uint32_t, out *C.struct_i
 		*out = C.struct_ibv_gid_entry{port_num: onlyPort}
 		mac := ctx.device.mac()
 		copy(out.gid[:], mac[:])
+		return nil
+	})
+}
+
+//export goQueryPKey
+func goQueryPKey(c *C.struct_ibv_context, port C.uint32_t, index C.int, out *C.__be16) C.int {
+	return with("ibv_query_pkey", c, func(*deviceContext) error {
+		if port != onlyPort || index != 0 || out == nil {
+			return syscall.EINVAL
+		}
+		*out = 0xffff // the default partition, with full membership
 		return nil
 	})
 }

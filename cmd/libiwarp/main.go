@@ -29,6 +29,7 @@ import (
 
 	"github.com/goiwarp/iwarp/cmd/internal/backend"
 	"github.com/goiwarp/iwarp/emul"
+	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -52,6 +53,7 @@ func goStart(template *C.struct_verbs_context) C.int {
 		return 0
 	}
 	contextTemplate = template
+	sock.MarkWith(markSocket)
 	if err := open(); err != nil {
 		say("%v", err)
 		return C.EINVAL
@@ -91,7 +93,9 @@ func open() (err error) {
 // this library's, and not the C program's.
 type reports struct{}
 
-var site = regexp.MustCompile(`, posted at \S+:\d+| \(created at \S+:\d+\)`)
+const goLine = `\S+\.(?:go|s):\d+`
+
+var site = regexp.MustCompile(`, posted at ` + goLine + `| \(created at ` + goLine + `\)| at ` + goLine)
 
 func (reports) Write(line []byte) (int, error) {
 	_, err := os.Stderr.Write(site.ReplaceAll(line, nil))

@@ -41,8 +41,15 @@ type link struct {
 	up atomic.Bool // it was established
 }
 
-// queuePairs holds the QPs by number.
-var queuePairs = map[uint32]*queuePair{}
+// A qpNumber names a QP. Each device numbers its own.
+type qpNumber struct {
+	device *device
+	num    uint32
+}
+
+var queuePairs = map[qpNumber]*queuePair{}
+
+func (qp *queuePair) number() qpNumber { return qpNumber{qp.context.device, uint32(qp.c.qp_num)} }
 
 func (d *domain) createQP(init *C.struct_ibv_qp_init_attr) (*queuePair, error) {
 	if init == nil {
@@ -96,7 +103,7 @@ func (d *domain) createQP(init *C.struct_ibv_qp_init_attr) (*queuePair, error) {
 	}
 	qp.setState(C.IBV_QPS_RESET)
 	objects.Store(qp.qp, qp)
-	queuePairs[qp.qp.Num()] = qp
+	queuePairs[qp.number()] = qp
 	return qp, nil
 }
 
@@ -261,6 +268,6 @@ func (qp *queuePair) close() error {
 		qp.id.qp, qp.id.c.qp = nil, nil
 	}
 	objects.Delete(qp.qp)
-	delete(queuePairs, qp.qp.Num())
+	delete(queuePairs, qp.number())
 	return nil
 }

@@ -63,8 +63,16 @@ func TestFind(t *testing.T) {
 		require.ErrorContains(t, err, cache, "without "+name)
 		require.NoError(t, os.WriteFile(filepath.Join(cache, name), nil, 0o666))
 	}
+	_, err = Find("")
+	require.ErrorContains(t, err, "from another version")
+	require.NoError(t, os.WriteFile(filepath.Join(cache, Front), []byte("\x00"+Version()+"\x00"), 0o666))
 	path, err := Find("")
 	require.NoError(t, err)
+	assert.Equal(t, filepath.Join(cache, Front), path)
+
+	t.Setenv("PATH", t.TempDir())
+	path, err = BuildOnce(t.Context(), io.Discard)
+	require.NoError(t, err, "it is built already")
 	assert.Equal(t, filepath.Join(cache, Front), path)
 
 	_, err = Find(t.TempDir())
@@ -73,6 +81,6 @@ func TestFind(t *testing.T) {
 
 func TestBuildNamesWhatIsMissing(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
-	_, err := Build(t.Context(), t.TempDir(), io.Discard)
+	_, err := Build(t.Context(), t.TempDir(), "", io.Discard)
 	assert.ErrorContains(t, err, "needs Go and a C compiler")
 }

@@ -83,34 +83,33 @@ static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_o
 	return UNSUPPORTED("ibv_post_srq_ops");
 }
 
-// The header would refuse these by itself, but without a word.
+// The header would refuse these by itself, but without a word. To implement one,
+// take it from its list and name the function in the template.
 #define NO_OBJECT(X) \
 	X(alloc_dm) X(alloc_null_mr) X(alloc_parent_domain) X(alloc_td) X(create_counters) X(create_cq_ex) \
 	X(create_flow_action_esp) X(create_rwq_ind_table) X(create_srq_ex) X(create_wq) X(open_qp) X(open_xrcd) \
-	X(reg_dm_mr) X(create_flow)
-#define NO_ACTION(X) X(advise_mr) X(get_srq_num) X(modify_cq) X(modify_qp_rate_limit) X(query_rt_values) X(bind_mw)
+	X(reg_dm_mr)
+#define NO_ACTION(X) X(advise_mr) X(get_srq_num) X(modify_cq) X(modify_qp_rate_limit) X(query_rt_values)
 
 #define X(name) static void *no_##name(void) { UNSUPPORTED("ibv_" #name); return NULL; }
-NO_OBJECT(X)
+NO_OBJECT(X) X(create_flow)
 #undef X
 #define X(name) static int no_##name(void) { return UNSUPPORTED("ibv_" #name); }
-NO_ACTION(X)
+NO_ACTION(X) X(bind_mw)
 #undef X
 
-#define NO(name) .name = (void *)no_##name
+#define NO(name) .name = (void *)no_##name,
 
 struct verbs_context context_template = {
-	NO(advise_mr), NO(alloc_dm), NO(alloc_null_mr), NO(alloc_parent_domain), NO(alloc_td), NO(create_counters),
-	NO(create_cq_ex), NO(create_flow_action_esp), NO(create_rwq_ind_table), NO(create_srq_ex), NO(create_wq),
-	NO(get_srq_num), NO(modify_cq), NO(modify_qp_rate_limit), NO(open_qp), NO(open_xrcd), NO(query_rt_values),
-	NO(reg_dm_mr),
+	NO_OBJECT(NO)
+	NO_ACTION(NO)
 	.ibv_create_flow = (void *)no_create_flow,
 	.create_qp_ex = create_qp_ex,
 	.post_srq_ops = post_srq_ops,
-	.sz = sizeof(struct verbs_context),
+	.sz = sizeof(struct iwarp_context),
 	.context = {
 		.ops = {
-			NO(bind_mw),
+			NO(bind_mw)
 			.alloc_mw = alloc_mw,
 			.dealloc_mw = dealloc_mw,
 			.poll_cq = poll_cq,

@@ -17,6 +17,14 @@ extern struct verbs_context context_template;
 int enter(void);
 void leave(void);
 
+// engine_is_callable reports whether this process has loaded the engine, and this
+// thread is not inside it.
+int engine_is_callable(void);
+
+// watch_forks has every forked child close the engine's sockets and forget it.
+void watch_forks(void);
+void forget_engine(void);
+
 // From hold_signals to release_signals, this thread's handlers are put off.
 void hold_signals(void);
 void release_signals(void);

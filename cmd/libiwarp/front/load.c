@@ -18,6 +18,13 @@
 // The program's handlers run on this stack, and Go's own has only 32 KiB.
 #define SIGNAL_STACK (1 << 20)
 
+#define REMEDY "take both from one archive, or run \"iwarp exec --build\"\n"
+
+// Old versions of glibc have no memfd_create.
+#ifndef MFD_CLOEXEC
+#define MFD_CLOEXEC 1
+#endif
+
 const struct iwarp_engine *engine;
 
 static char engine_path[PATH_MAX + 32];
@@ -33,7 +40,7 @@ PER_THREAD int ready, cancel_state, cancel_type, is_exiting_thread;
 // stays open to keep the name unique.
 static void *open_copy(void)
 {
-	int from = open(engine_path, O_RDONLY | O_CLOEXEC), to = memfd_create("libiwarp-engine", MFD_CLOEXEC);
+	int from = open(engine_path, O_RDONLY | O_CLOEXEC), to = syscall(SYS_memfd_create, "libiwarp-engine", MFD_CLOEXEC);
 	char path[64];
 
 	while (sendfile(to, from, NULL, 1 << 30) > 0)
@@ -41,6 +48,21 @@ static void *open_copy(void)
 	close(from);
 	snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), to);
 	return dlopen(path, RTLD_NOW);
+}
+
+// matching gives the engine's calls, if it was built along with this half.
+static const struct iwarp_engine *matching(void *library)
+{
+	const struct iwarp_engine *table = dlsym(library, "iwarp_engine_calls");
+
+	if (table && !strcmp(table->build, IWARP_BUILD) && table->context_size == sizeof(struct verbs_context))
+		return table;
+	if (table && !strcmp(table->build, IWARP_BUILD))
+		fprintf(stderr, "iwarp: libiwarp.so and %s were built for different versions of rdma-core; " REMEDY, engine_path);
+	else
+		fprintf(stderr, "iwarp: the versions do not match: libiwarp.so is %s, but %s is %s; " REMEDY, IWARP_BUILD,
+			engine_path, table ? table->build : "older");
+	return NULL;
 }
 
 static void load(void)
@@ -52,13 +74,13 @@ static void load(void)
 	sigaction(SIGPIPE, NULL, &on_pipe);
 	sigaction(SIGURG, NULL, &on_urgent);
 	void *library = inherited ? open_copy() : dlopen(engine_path, RTLD_NOW);
-	const struct iwarp_engine *table = library ? dlsym(library, "iwarp_engine") : NULL;
-	if (!table) {
+	if (!library) {
 		fprintf(stderr, "iwarp: cannot load the emulator (\"iwarp exec --build\" makes it): %s\n", dlerror());
 		return;
 	}
 	inherited = 1;
-	if (!table->goStart(&context_template)) {
+	const struct iwarp_engine *table = matching(library);
+	if (table && !table->goStart(&context_template)) {
 		engine = table;
 		engine_pid = getpid();
 	}
@@ -94,17 +116,22 @@ static void find_engine(void)
 		strcpy(strrchr(engine_path, '/'), "/libiwarp-engine.so");
 }
 
-static void after_fork(void)
+int engine_is_callable(void)
+{
+	return engine && engine_pid == getpid() && !signals_held();
+}
+
+void forget_engine(void)
 {
 	loading = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	engine = NULL;
-	tried = ready = 0;
+	tried = ready = exiting = 0;
 }
 
 static void at_exit(int status, void *unused)
 {
 	(void)unused;
-	if (!engine || engine_pid != getpid() || signals_held())
+	if (!engine_is_callable())
 		return;
 	is_exiting_thread = 1;
 	__atomic_store_n(&exiting, 1, __ATOMIC_SEQ_CST);
@@ -118,7 +145,7 @@ static void set_up(void)
 {
 	find_engine();
 	pthread_key_create(&stack_key, free_signal_stack);
-	pthread_atfork(NULL, NULL, after_fork);
+	watch_forks();
 	// Registered before main, and not tied to this library as with atexit, it runs
 	// after every destructor. Those may still make calls.
 	on_exit(at_exit, NULL);
@@ -181,6 +208,11 @@ void leave(void)
 	release_signals();
 	pthread_setcancelstate(state, NULL);
 	pthread_setcanceltype(type, NULL);
+}
+
+int sysfs_root(char *path, size_t size)
+{
+	return SYSCALL(goSysfsRoot, path, size);
 }
 
 int await(const int *fd)

@@ -6,7 +6,15 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-#define DEFAULT_PKEY 0xffff
+// The attributes of ibv_reg_mr_ex, which older headers lack. A caller's struct may
+// end after the last field that its mask names.
+struct mr_attr {
+	size_t length;
+	int access;
+	uint64_t mask, iova;
+	void *addr;
+};
+enum { MR_HAS_IOVA = 1, MR_HAS_ADDR = 2 };
 
 EXPORT struct ibv_device **ibv_get_device_list(int *count)
 {
@@ -71,6 +79,11 @@ EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port, struct _com
 	return err;
 }
 
+EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+	return CALL(goQueryPortSpeed, context, port, speed);
+}
+
 EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index, struct ibv_gid_entry *entry,
 			     uint32_t flags, size_t size)
 {
@@ -104,13 +117,12 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigne
 	return ibv_query_gid(context, port, index, &(union ibv_gid){ 0 });
 }
 
-// Both tables have one entry.
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
-	*pkey = DEFAULT_PKEY;
-	return ibv_query_gid(context, port, index, &(union ibv_gid){ 0 });
+	return SYSCALL(goQueryPKey, context, port, index, pkey);
 }
 
+// The table has one entry.
 EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
 {
 	__be16 only;
@@ -167,6 +179,23 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t leng
 EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+}
+
+// The label keeps this apart from the declaration in newer headers.
+EXPORT struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct mr_attr *attr) __asm__("ibv_reg_mr_ex");
+
+struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct mr_attr *attr)
+{
+	if (attr && attr->mask & ~(uint64_t)(MR_HAS_IOVA | MR_HAS_ADDR)) {
+		UNSUPPORTED("ibv_reg_mr_ex with a dma-buf, a DMA handle or an ibv_buf");
+		return NULL;
+	}
+	if (!attr || !(attr->mask & MR_HAS_ADDR)) {
+		errno = EINVAL;
+		return NULL;
+	}
+	uint64_t iova = attr->mask & MR_HAS_IOVA ? attr->iova : (uintptr_t)attr->addr;
+	return ibv_reg_mr_iova2(pd, attr->addr, attr->length, iova, attr->access);
 }
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
