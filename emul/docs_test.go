@@ -28,7 +28,7 @@ func contents(t *testing.T, pattern string) string {
 func TestDocsNameRealTests(t *testing.T) {
 	docs := contents(t, "docs/conformance.md") + contents(t, "docs/limits.md")
 	sources := map[string]string{}
-	names := regexp.MustCompile("`(?:(\\w+)\\.)?((?:Test|Fuzz)\\w+)`").FindAllStringSubmatch(docs, -1)
+	names := regexp.MustCompile("`(?:([\\w/]+)\\.)?((?:Test|Fuzz)\\w+)`").FindAllStringSubmatch(docs, -1)
 	require.NotEmpty(t, names)
 	for _, m := range names {
 		pkg, test := m[1], m[2]

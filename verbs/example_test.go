@@ -30,7 +30,7 @@ func Example() {
 	go func() {
 		client, err := verbs.Dial(ctx, rdma, ln.Addr().String(), verbs.ConnConfig{})
 		check(err)
-		defer client.Close()
+		defer client.Close() // waits until the peer has every message
 		check(client.Send(ctx, []byte("hello over RDMA")))
 	}()
 

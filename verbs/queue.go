@@ -99,9 +99,10 @@ type CQConfig struct {
 type CQ interface {
 	// Depth is the depth granted.
 	Depth() int
-	// Poll moves completions to wcs and returns how many. It never blocks. A
-	// failed work request is a completion, not an error: the error is for the CQ
-	// itself, ErrOverrun or ErrClosed.
+	// Poll moves completions to wcs and returns how many. It never blocks, except
+	// that on an emul.Config.Network a caller that keeps polling in vain may be
+	// paused for about a millisecond. A failed work request is a completion, not an
+	// error: the error is for the CQ itself, ErrOverrun or ErrClosed.
 	Poll(wcs []Completion) (int, error)
 	// Wait is Poll that blocks until there is a completion or ctx ends. It
 	// refuses an empty wcs, and a CQ that has a Channel.

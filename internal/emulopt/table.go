@@ -25,7 +25,7 @@ var Table = []Option{
 		"(default: offer read, accept any)", setRTR, getRTR),
 	toggle("fixed-depths", "leave IRD and ORD to the applications, by sending 0x3FFF",
 		func(c *config) *bool { return &c.FixedDepths }),
-	toggle("hold-first-send", "as responder, stay silent until the first FPDU arrives, and not only for 100 ms",
+	toggle("hold-first-send", "as responder, stay silent until the first FPDU arrives, however long that takes",
 		func(c *config) *bool { return &c.HoldFirstSend }),
 	toggle("unaligned", "make FPDUs as long as possible and let TCP cut them anywhere, which siw cannot take with CRC on",
 		func(c *config) *bool { return &c.Unaligned }),
