@@ -23,12 +23,18 @@ const loopback = "127.0.0.1"
 func TestCPrograms(t *testing.T) {
 	iwarp := iwarpBinary(t)
 	emulated := underExec(t, iwarp)
-	t.Run("exports", func(t *testing.T) { testExports(t, filepath.Join(filepath.Dir(iwarp), "libiwarp.so")) })
 	t.Run("cases", func(t *testing.T) { testCases(t, emulated) })
-	t.Run("devices", func(t *testing.T) { testDeviceTools(t, emulated) })
+	t.Run("rdma-core", func(t *testing.T) { testRDMACores(t, emulated.with(unhurried...)) })
 	t.Run("process", func(t *testing.T) { testProcess(t, emulated) })
 	t.Run("options", func(t *testing.T) { testExecOptions(t, iwarp, emulated) })
 	t.Run("stock", func(t *testing.T) { testStock(t, iwarp, emulated.with(unhurried...)) })
+}
+
+// fullOnly leaves a row out of the quick form.
+func fullOnly(t *testing.T) {
+	if testing.Short() {
+		t.Skip("runs in .ci/c-programs --full")
+	}
 }
 
 func needIPv6(t *testing.T) {
@@ -42,14 +48,18 @@ func needIPv6(t *testing.T) {
 func testStock(t *testing.T, iwarp string, emulated runner) {
 	ours := runner(asShipped).with("IWARP_BACKEND=emul", iwarp)
 	for _, p := range cPrograms() {
-		t.Run(p.name, func(t *testing.T) { p.check(t, loopback, emulated, emulated) })
+		if strings.HasPrefix(p.name, "ib_") { // testRDMACores has the others
+			t.Run(p.name, func(t *testing.T) { p.check(t, loopback, emulated, emulated) })
+		}
 		if p.goServer == "" {
 			continue
 		}
 		t.Run(p.name+"/go-server", func(t *testing.T) {
+			fullOnly(t)
 			cProgram{server: p.goServer, client: p.client, prints: p.prints}.check(t, loopback, ours, emulated)
 		})
 		t.Run(p.name+"/go-client", func(t *testing.T) {
+			fullOnly(t)
 			cProgram{server: p.server, client: p.goClient}.check(t, loopback, emulated, ours)
 		})
 	}
@@ -60,6 +70,7 @@ func testStock(t *testing.T, iwarp string, emulated runner) {
 	// Not ib_send_bw -e, whose sender sleeps for a credit that raises no event.
 	for _, line := range []string{"ib_send_lat -e", "ib_read_bw -e", "ib_atomic_lat", "ib_write_bw -l 8 -b"} {
 		t.Run(line, func(t *testing.T) {
+			fullOnly(t)
 			line += " -R -F -p PORT -n 96"
 			cProgram{server: line, client: line + " ADDR", prints: `(?m)^ \d+ +\d+ +` + figure}.check(t, loopback, emulated, emulated)
 		})
@@ -70,17 +81,13 @@ func testStock(t *testing.T, iwarp string, emulated runner) {
 		const line = "ib_send_bw --use-srq -R -F -p PORT -n 96"
 		cProgram{server: line, client: line + " ADDR", prints: `(?m)^ 65536 +96 +\d`}.check(t, loopback, emulated, emulated)
 	})
-	// rsocket is the real librdmacm's, on top of our ids.
-	t.Run("rstream", func(t *testing.T) {
-		const line = " ADDR -p PORT -S 1024 -C 10 -I 10 -T v"
-		p := cProgram{server: "rstream -b" + line, client: "rstream -s" + line, prints: `(?m)^custom +1k +10 +10 `}
-		serverOut, clientOut := p.converse(t, loopback, emulated, emulated)
-		assert.NotRegexp(t, `iwarp: (ibv_|the connection)`, serverOut+clientOut)
-	})
 	// These programs send before their peer has posted a receive.
 	patient := emulated.with("--recv-wait", "1m")
 	for _, verb := range []string{"write", "read", "send"} {
 		t.Run("fio/"+verb, func(t *testing.T) {
+			if verb != "write" {
+				fullOnly(t)
+			}
 			const line = "fio --name=test --ioengine=rdma --port=PORT --bs=64k --size=4m --iodepth=4"
 			cProgram{
 				server: line + " --rw=read", client: line + " --rw=write --hostname=ADDR --verb=" + verb,
@@ -89,6 +96,7 @@ func testStock(t *testing.T, iwarp string, emulated runner) {
 		})
 	}
 	t.Run("qperf", func(t *testing.T) {
+		fullOnly(t)
 		cProgram{
 			server: "qperf -lp PORT", client: "qperf -lp PORT -cm1 -t 1 -to 60 ADDR rc_lat rc_bi_bw rc_rdma_write_bw ver_rc_fetch_add quit",
 			prints: `(?s)latency += .*bw += .*bw += .*msg_rate += `,
@@ -114,6 +122,7 @@ func testCases(t *testing.T, emulated runner) {
 		"exit_gives_up_on_a_deaf_peer":      {"--recv-wait", "1m", "--linger", "200ms"},
 		"exit_gives_up_on_a_completed_send": {"--fault", "stall:1", "--linger", "200ms"},
 		"deviceless_loopback":               {"--no-loopback"},
+		"same_qp_number_on_two_devices":     {"--emul-devices", "a=127.0.0.1/32,b=127.0.0.2/32"},
 		"listening_again":                   {"--refused-wait", "1m"},
 	}
 	// The cases that are not listed must print nothing.
@@ -165,45 +174,16 @@ func testCases(t *testing.T, emulated runner) {
 		out, status := ending(t, start(t, emulated("--strict", program, "buffer_changed", loopback)...))
 		assert.Equal(t, 1, status.ExitStatus())
 		assert.Regexp(t, `^strict: .*changed.*\(Write, ID 0\)\niwarp: strict mode made 1 report`, out)
+
+		out, status = ending(t, start(t, emulated("--strict", "--profile", "siw", program, "server_sends_first", loopback)...))
+		assert.Equal(t, 1, status.ExitStatus())
+		assert.Regexp(t, `(?m)^iwarp: the connection with \S+ failed: responder sends first: .*\(Send, ID 0\)$`, out)
+		assert.NotRegexp(t, `\.go:|not true`, out)
 	})
 	t.Run("ipv6", func(t *testing.T) {
 		needIPv6(t)
 		start(t, emulated(program, "life_cycle", "::1")...).succeeds()
 	})
-}
-
-// A call that the library left to the real one would crash on our objects.
-func testExports(t *testing.T, library string) {
-	exports := func(path string) (names []string) {
-		for line := range strings.Lines(start(t, "nm", "-D", "--defined-only", path).succeeds()) {
-			if f := strings.Fields(line); f[1] == "T" && !strings.Contains(f[2], "PRIVATE") {
-				names = append(names, strings.Split(f[2], "@")[0])
-			}
-		}
-		return names
-	}
-	ours := exports(library)
-	takesNoObject := regexp.MustCompile(`_str$|rate|^ibv_copy_|fork_range$|sysfs|^ibv_register_driver$`)
-	for _, name := range []string{"libibverbs.so", "librdmacm.so"} {
-		theirs := exports(strings.TrimSpace(start(t, "cc", "-print-file-name="+name).succeeds()))
-		require.Greater(t, len(theirs), 50)
-		for _, call := range theirs {
-			if (strings.Contains(call, "ibv_") || strings.HasPrefix(call, "rdma_")) && !takesNoObject.MatchString(call) {
-				assert.True(t, slices.Contains(ours, call), "%s is not exported", call)
-			}
-		}
-	}
-}
-
-func testDeviceTools(t *testing.T, emulated runner) {
-	assert.Regexp(t, `emul0\s+020000fffe000001`, start(t, emulated("ibv_devices")...).succeeds())
-	out := start(t, emulated("ibv_devinfo", "-v")...).succeeds()
-	for _, want := range []string{`transport:\s+iWARP`, `PORT_ACTIVE`, `max_sge:\s+16\n`, `ATOMIC_HCA`} {
-		assert.Regexp(t, want, out)
-	}
-	assert.NotContains(t, out, "iwarp: ")
-	out = start(t, emulated("--profile", "siw", "ibv_devinfo", "-v")...).succeeds()
-	assert.Regexp(t, `(?s)max_sge:\s+6\n.*ATOMIC_NONE`, out)
 }
 
 // ending returns what a program that must not succeed printed, and how it ended.

@@ -9,7 +9,7 @@ const char *host;
 static struct {
 	const char *name;
 	void (*run)(void);
-} cases[64];
+} cases[256];
 static int count;
 
 void add_case(const char *name, void (*run)(void))

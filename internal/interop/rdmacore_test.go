@@ -1,0 +1,72 @@
+//go:build libiwarp && linux
+
+package interop
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// An exampleRow is a run of one of the programs that come with rdma-core.
+type exampleRow struct {
+	flags []string // of iwarp exec
+	cProgram
+}
+
+// exampleRows run on each rdma-core.
+func exampleRows() (rows []exampleRow) {
+	for _, p := range cPrograms() {
+		if !strings.HasPrefix(p.name, "ib_") { // perftest is not part of it
+			rows = append(rows, exampleRow{cProgram: p})
+		}
+	}
+	// rsocket is the real librdmacm's, on top of our ids.
+	const rstream = " ADDR -p PORT -S 1024 -C 10 -I 10 -T v"
+	return append(rows,
+		exampleRow{cProgram: cProgram{
+			name: "rstream", server: "rstream -b" + rstream, client: "rstream -s" + rstream, prints: `(?m)^custom +1k +10 +10 `,
+		}},
+	)
+}
+
+// testRDMACores runs the programs of the system's rdma-core, and those of the one
+// whose prefix is in IWARP_TEST_RDMA_CORE.
+func testRDMACores(t *testing.T, emulated runner) {
+	run := func(t *testing.T, emulated runner) {
+		t.Run("devices", func(t *testing.T) { testDeviceTools(t, emulated) })
+		for _, row := range exampleRows() {
+			t.Run(row.name, func(t *testing.T) {
+				r := emulated.with(row.flags...)
+				serverOut, clientOut := row.converse(t, loopback, r, r)
+				assert.NotRegexp(t, `Terminate|iwarp: (ibv_|the connection)`, serverOut+clientOut)
+			})
+		}
+	}
+	t.Run("system", func(t *testing.T) { run(t, emulated) })
+	t.Run("newest", func(t *testing.T) {
+		prefix := os.Getenv("IWARP_TEST_RDMA_CORE")
+		if prefix == "" {
+			t.Skip("needs a second rdma-core: set IWARP_TEST_RDMA_CORE to its prefix")
+		}
+		require.FileExists(t, filepath.Join(prefix, "bin/ibv_devinfo"))
+		path := "PATH=" + filepath.Join(prefix, "bin") // alone, so that none of the system's stands in
+		run(t, func(line ...string) []string { return append([]string{path}, emulated(line...)...) })
+	})
+}
+
+func testDeviceTools(t *testing.T, emulated runner) {
+	assert.Regexp(t, `emul0\s+020000fffe000001`, start(t, emulated("ibv_devices")...).succeeds())
+	out := start(t, emulated("ibv_devinfo", "-v")...).succeeds()
+	for _, want := range []string{`transport:\s+iWARP`, `PORT_ACTIVE`, `max_sge:\s+16\n`, `ATOMIC_HCA`} {
+		assert.Regexp(t, want, out)
+	}
+	// From version 65 it asks about completion counters.
+	assert.NotContains(t, strings.Replace(out, "iwarp: _ibv_query_comp_cntr_caps is not supported\n", "", 1), "iwarp: ")
+	out = start(t, emulated("--profile", "siw", "ibv_devinfo", "-v")...).succeeds()
+	assert.Regexp(t, `(?s)max_sge:\s+6\n.*ATOMIC_NONE`, out)
+}
