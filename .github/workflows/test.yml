@@ -51,3 +51,19 @@ jobs:
         run: |
           .ci/need libibverbs-dev librdmacm-dev
           go vet -tags ibverbs ./...
+
+  c-library:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - name: Build the C library, and run its tests and C programs on two versions of rdma-core
+        run: .ci/c-programs --full
+      - name: Build the Linux archives, and run their libraries on an old glibc
+        run: .ci/install --full
