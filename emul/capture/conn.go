@@ -3,6 +3,8 @@ package capture
 import (
 	"bytes"
 	"net/netip"
+	"slices"
+	"time"
 
 	"github.com/goiwarp/iwarp/emul/internal/cutter"
 )
@@ -28,6 +30,11 @@ type conn struct {
 	open   [2]bool // tapped, and not yet closed by that side
 	flows  [2]flow
 	reset  bool
+
+	serial uint32
+	start  time.Time
+	known  bool          // its first frame has shown what it is
+	fabric *fabricStream // set if that is not iWARP
 }
 
 // A flow is one direction of a conn.
@@ -46,15 +53,26 @@ type flow struct {
 }
 
 func newConn(w *Writer, e ends, serial uint32) *conn {
-	c := &conn{w: w, ends: e}
+	c := &conn{w: w, ends: e, serial: serial, start: time.Now()}
 	// Readers tell a reused pair of ports from a retransmission by its first
 	// sequence numbers.
 	c.flows[initiatorSide].next = serial * 0x9E3779B1
 	c.flows[responderSide].next = serial * 0x85EBCA6B
-	c.segment(initiatorSide, syn, nil)
-	c.segment(responderSide, syn|ack, nil)
-	c.segment(initiatorSide, ack, nil)
+	w.unopened = append(w.unopened, c)
 	return c
+}
+
+// unit records a setup frame or an FPDU.
+func (c *conn) unit(from side, b []byte) {
+	if !c.known && startsFabric(b) {
+		c.fabric = &fabricStream{w: c.w, ends: c.ends, manager: manager{serial: c.serial}}
+		c.w.unopened = slices.DeleteFunc(c.w.unopened, func(other *conn) bool { return other == c })
+	}
+	if c.known = true; c.fabric != nil {
+		c.fabric.unit(from, b)
+	} else {
+		c.data(from, b)
+	}
 }
 
 // unseen advances a tap's count over b, and returns what of b lies beyond known.
@@ -67,7 +85,7 @@ func unseen(count *int64, b []byte, known int64) []byte {
 func (c *conn) take(from side, b []byte) {
 	f := &c.flows[from]
 	f.taken += int64(len(b))
-	f.cutter.Write(b, c.flows[from.peer()].cutter.WantsMarkers(), func(unit []byte) { c.data(from, unit) })
+	f.cutter.Write(b, c.flows[from.peer()].cutter.WantsMarkers(), func(unit []byte) { c.unit(from, unit) })
 }
 
 // land records what is in flight from a side, as its sender saw it.
@@ -82,7 +100,7 @@ func (c *conn) land(from side) {
 
 // flushPartial records an FPDU that will not be completed.
 func (c *conn) flushPartial(from side) {
-	c.flows[from].cutter.Flush(func(unit []byte) { c.data(from, unit) })
+	c.flows[from].cutter.Flush(func(unit []byte) { c.unit(from, unit) })
 }
 
 func (c *conn) drain() {
@@ -95,6 +113,10 @@ func (c *conn) drain() {
 func (c *conn) finish(from side) {
 	c.flushPartial(from)
 	if f := &c.flows[from]; !f.fin {
+		if c.fabric != nil {
+			// The kernel of a program that has gone disconnects for it.
+			c.fabric.disconnect(from, "")
+		}
 		c.segment(from, fin|ack, nil)
 		f.fin = true
 	}

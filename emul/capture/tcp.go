@@ -1,6 +1,8 @@
 package capture
 
 import (
+	"time"
+
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 )
@@ -39,7 +41,25 @@ func (c *conn) data(from side, b []byte) {
 	}
 }
 
+// open records the handshakes that have waited, since a connection that proves to be
+// RoCE has none. They keep their times, and their place before any later segment.
+func (w *Writer) open() {
+	for _, c := range w.unopened {
+		c.segmentAt(c.start, initiatorSide, syn, nil)
+		c.segmentAt(c.start, responderSide, syn|ack, nil)
+		c.segmentAt(c.start, initiatorSide, ack, nil)
+	}
+	w.unopened = nil
+}
+
 func (c *conn) segment(from side, flags tcpFlags, payload []byte) {
+	if c.fabric == nil {
+		c.w.open()
+		c.segmentAt(time.Now(), from, flags, payload)
+	}
+}
+
+func (c *conn) segmentAt(when time.Time, from side, flags tcpFlags, payload []byte) {
 	f, back := &c.flows[from], &c.flows[from.peer()]
 	if c.reset || f.fin && len(payload) > 0 {
 		return
@@ -73,5 +93,5 @@ func (c *conn) segment(from side, flags tcpFlags, payload []byte) {
 		ip = &layers.IPv4{Version: 4, TTL: 64, Flags: layers.IPv4DontFragment, Protocol: layers.IPProtocolTCP, SrcIP: s[12:], DstIP: d[12:]}
 	}
 	c.w.fail(tcp.SetNetworkLayerForChecksum(ip))
-	c.w.writePacket(ip, tcp, gopacket.Payload(payload))
+	c.w.writePacket(when, ip, tcp, gopacket.Payload(payload))
 }

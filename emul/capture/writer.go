@@ -2,6 +2,7 @@ package capture
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -16,22 +17,28 @@ import (
 	"github.com/google/gopacket/pcapgo"
 
 	"github.com/goiwarp/iwarp/emul"
+	"github.com/goiwarp/iwarp/internal/ib"
 )
 
 // A Writer records connections in one pcapng stream. It is safe for concurrent
 // use, and can serve several providers.
 type Writer struct {
-	mu     sync.Mutex
-	out    io.Writer
-	file   *os.File // set if the Writer opened it
-	ng     *pcapgo.NgWriter
-	blocks bytes.Buffer // so that each write to out holds whole blocks
-	packet gopacket.SerializeBuffer
-	conns  map[*conn]struct{} // those that some end has not closed
-	lone   map[ends]*conn     // those whose other end may yet be tapped
-	opened uint32
-	closed bool
-	err    error
+	mu       sync.Mutex
+	out      io.Writer
+	file     *os.File // set if the Writer opened it
+	ng       *pcapgo.NgWriter
+	blocks   bytes.Buffer // so that each write to out holds whole blocks
+	packet   gopacket.SerializeBuffer
+	conns    map[*conn]struct{} // those that some end has not closed
+	lone     map[ends]*conn     // those whose other end may yet be tapped
+	unopened []*conn            // those whose handshake is not yet written
+	opened   uint32
+	closed   bool
+	err      error
+
+	roce          []byte // the packet being made
+	managementPSN ib.PSN
+	toldSynthetic bool
 }
 
 // Create makes or truncates the named file and records into it.
@@ -84,6 +91,7 @@ func (w *Writer) Close() error {
 		for c := range w.conns {
 			c.drain()
 		}
+		w.open()
 		w.flush()
 		w.closed = true
 		w.conns, w.lone = nil, nil
@@ -141,14 +149,40 @@ func (w *Writer) record(step func()) {
 	}
 }
 
-func (w *Writer) writePacket(ls ...gopacket.SerializableLayer) {
+func (w *Writer) writePacket(when time.Time, ls ...gopacket.SerializableLayer) {
 	if w.err == nil {
 		w.err = gopacket.SerializeLayers(w.packet, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, ls...)
 	}
 	if w.err == nil {
 		b := w.packet.Bytes()
-		w.err = w.ng.WritePacket(gopacket.CaptureInfo{Timestamp: time.Now(), CaptureLength: len(b), Length: len(b)}, b)
+		w.err = w.ng.WritePacket(gopacket.CaptureInfo{Timestamp: when, CaptureLength: len(b), Length: len(b)}, b)
 	}
+}
+
+// writeCommented writes a packet with those comments that are not empty, which
+// pcapgo cannot.
+func (w *Writer) writeCommented(packet []byte, comments []string) {
+	const enhancedPacket, optionComment = 6, 1
+	w.fail(w.ng.Flush())
+	le, b, now := binary.LittleEndian, w.blocks.AvailableBuffer(), uint64(time.Now().UnixNano())
+	size := uint32(len(packet))
+	for _, word := range [...]uint32{enhancedPacket, 0, 0, uint32(now >> 32), uint32(now), size, size} {
+		b = le.AppendUint32(b, word)
+	}
+	pad := func(b []byte) []byte { return append(b, make([]byte, -len(b)&3)...) }
+	b = pad(append(b, packet...))
+	bare := len(b)
+	for _, c := range comments {
+		if c != "" {
+			b = pad(append(le.AppendUint16(le.AppendUint16(b, optionComment), uint16(len(c))), c...))
+		}
+	}
+	if len(b) > bare {
+		b = le.AppendUint32(b, 0) // the end of the options
+	}
+	length := uint32(len(b) + 4)
+	le.PutUint32(b[4:], length)
+	w.blocks.Write(le.AppendUint32(b, length))
 }
 
 func (w *Writer) flush() {

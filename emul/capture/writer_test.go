@@ -93,8 +93,8 @@ func TestOnePacketPerFPDUAndWrittenAtOnce(t *testing.T) {
 	for _, size := range []int{1, 7, 1 << 20} {
 		r := newRig(t)
 		tap := r.client()
-		require.Equal(t, "open", r.packets(t))
 		tap.Sent(wt.Setup(wt.RequestKey, wt.C|wt.M, 1))
+		require.Equal(t, "open >20", r.packets(t))
 		marked := new(wt.Stream{CRC: true, Markers: true}).Frame(wt.Send(1, make([]byte, 484)), wt.Send(2, make([]byte, 1000)))
 		for piece := range slices.Chunk(slices.Concat(reply, marked), size) {
 			tap.Received(piece)
@@ -190,6 +190,17 @@ func TestPortsUsedAgainAndOtherProtocols(t *testing.T) {
 		tap.Closed(false, true)
 	}
 	assert.Equal(t, "open >3 <R open >3 <R", r.packets(t))
+}
+
+func TestSilentConnectionsKeepTheirPlace(t *testing.T) {
+	r := newRig(t)
+	silent := func(port uint16) { r.Hooks().Tap(netip.AddrPortFrom(clientAddr.Addr(), port), serverAddr, true) }
+	tap := r.client()
+	silent(1001)
+	tap.Sent(request)
+	silent(1002)
+	require.NoError(t, r.Close())
+	assert.Equal(t, "open open >20 open", r.packets(t))
 }
 
 type fullDisk struct{ room int }

@@ -3,9 +3,11 @@
 package cutter
 
 import (
+	"bytes"
 	"errors"
 	"io"
 
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/mpa"
 )
 
@@ -14,6 +16,7 @@ import (
 type Cutter struct {
 	held         []byte
 	framed       bool  // the Request or Reply has passed
+	fabric       bool  // it was that of the roce or ib fabric
 	opaque       bool  // boundaries are lost, so bytes pass as they come
 	wantsMarkers bool  // the frame asked for markers in the other direction
 	offset       int64 // since the frame
@@ -52,7 +55,8 @@ func (c *Cutter) cut(b []byte, markers bool) int {
 	if c.opaque {
 		return len(b)
 	}
-	if !c.framed {
+	// A fabric's stream may have a second Request, and none of its FPDUs starts as one.
+	if !c.framed || c.fabric && bytes.HasPrefix(b, []byte("MPA")) {
 		f, n, err := mpa.ParseFrame(b)
 		if errors.Is(err, io.ErrUnexpectedEOF) {
 			return 0
@@ -60,7 +64,7 @@ func (c *Cutter) cut(b []byte, markers bool) int {
 			c.opaque = true
 			return len(b)
 		}
-		c.framed, c.wantsMarkers = true, f.Markers
+		c.framed, c.wantsMarkers, c.fabric = true, f.Markers, f.Revision == ib.Revision
 		return n
 	}
 	d := mpa.Decoder{Markers: markers}
