@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -25,13 +26,16 @@ func newDecodeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "decode FILE",
 		GroupID: groupTools,
-		Short:   "Print the iWARP messages in a packet capture",
-		Long: `Print the iWARP messages in a pcap or pcapng file, gzipped or not, on any port.
-A FILE of - is standard input.
+		Short:   "Print the iWARP and RoCE v2 messages in a packet capture",
+		Long: `Print the iWARP and RoCE v2 messages in a pcap or pcapng file, gzipped or not.
+iWARP may be on any port. A FILE of - is standard input.
 
 Each line has the packet's number, the seconds since the first packet, the
 connection's number, the ports, and the message. CRCs and the rules of the RFCs
-are checked. A summary follows the last message of each connection.`,
+are checked. A summary follows the last message of each connection.
+
+For RoCE, all traffic between two addresses has one number and one summary, and
+a line has the direction and the destination QP in place of the ports.`,
 		Example: `  iwarp pingpong --loopback -T 1 --pcap run.pcapng && iwarp decode --summary run.pcapng
   sudo tcpdump -i any -U -w - tcp port 18515 | iwarp decode -`,
 		Args: argCount(1, 1, "one capture file, or - for standard input"),
@@ -40,7 +44,7 @@ are checked. A summary follows the last message of each connection.`,
 	fs := cmd.Flags()
 	fs.BoolVar(&o.json, "json", false, "print one JSON object per message or problem, one to a line")
 	fs.BoolVar(&o.summary, "summary", false, "print only problems, violations and each connection's summary")
-	fs.BoolVar(&o.check, "check", false, "exit with status 1 if there is a problem, a violation, or no iWARP")
+	fs.BoolVar(&o.check, "check", false, "exit with status 1 if there is a problem, a violation, or neither iWARP nor RoCE v2")
 	return cmd
 }
 
@@ -69,7 +73,7 @@ func (o *decodeOptions) run(cmd *cobra.Command, name string) error {
 	totals, err := dissect.Decode(bufio.NewReaderSize(flushFirst{piped, out}, 64<<10), show)
 	if err == nil && !o.json {
 		fmt.Fprintln(out, describeTotals(totals))
-	} else if err == nil && totals.Conns == 0 {
+	} else if err == nil && totals.Conns+totals.Paths == 0 {
 		fmt.Fprintln(cmd.ErrOrStderr(), describeTotals(totals))
 	}
 	switch flushErr := out.Flush(); {
@@ -79,7 +83,7 @@ func (o *decodeOptions) run(cmd *cobra.Command, name string) error {
 		return fmt.Errorf("%s: %w", name, err)
 	case err != nil:
 		return err
-	case o.check && (totals.Problems > 0 || totals.Violations > 0 || totals.Conns == 0):
+	case o.check && (totals.Problems > 0 || totals.Violations > 0 || totals.Conns+totals.Paths == 0):
 		return fmt.Errorf("%s: %s", name, describeTotals(totals))
 	}
 	return nil
@@ -112,23 +116,34 @@ func (f flushFirst) Read(b []byte) (int, error) {
 	return f.in.Read(b)
 }
 
-func (o *decodeOptions) hides(m *dissect.Message) bool { return o.summary && len(m.Violations) == 0 }
+func (o *decodeOptions) hides(violations []string) bool { return o.summary && len(violations) == 0 }
 
 func (o *decodeOptions) printText(w io.Writer, e dissect.Event) (err error) {
 	var at dissect.Origin
+	var where string
 	switch e := e.(type) {
-	case *dissect.Summary:
+	case *dissect.Summary, *dissect.RoCESummary:
 		_, err = fmt.Fprintf(w, "\n%v\n\n", e)
 		return err
 	case *dissect.Problem:
 		at = e.Origin
 	case *dissect.Message:
-		if at = e.Origin; o.hides(e) {
+		if at = e.Origin; o.hides(e.Violations) {
 			return nil
 		}
+	case *dissect.RoCEMessage:
+		if at = e.Origin; o.hides(e.Violations) {
+			return nil
+		}
+		direction := '<'
+		if e.Forward {
+			direction = '>'
+		}
+		where = fmt.Sprintf("#%d %c %#06x", at.Conn, direction, e.QP)
 	}
-	where := "file"
-	if at.Conn != 0 {
+	if at.Conn == 0 {
+		where = "file"
+	} else if where == "" {
 		where = fmt.Sprintf("#%d %d>%d", at.Conn, at.Src.Port(), at.Dst.Port())
 	}
 	_, err = fmt.Fprintf(w, "%6d %10.6f  %-14s  %v\n", at.Packet, at.Elapsed.Seconds(), where, e)
@@ -142,9 +157,16 @@ func describeTotals(t dissect.Totals) string {
 		}
 		return fmt.Sprint(n, " ", noun)
 	}
-	if t.Conns == 0 {
-		return fmt.Sprintf("no iWARP found: %s, %s, %s", n(t.Packets, "packet"), n(t.TCPConns, "TCP connection"), n(t.Problems, "problem"))
+	var found []string
+	if t.Conns > 0 {
+		found = append(found, n(int64(t.Conns), "iWARP connection"))
 	}
-	return fmt.Sprintf("%s, %s, %s, %s, %s", n(t.Packets, "packet"), n(int64(t.Conns), "iWARP connection"),
+	if t.Paths > 0 {
+		found = append(found, n(int64(t.Paths), "RoCE v2 path"))
+	}
+	if found == nil {
+		return fmt.Sprintf("no iWARP or RoCE v2 found: %s, %s, %s", n(t.Packets, "packet"), n(t.TCPConns, "TCP connection"), n(t.Problems, "problem"))
+	}
+	return fmt.Sprintf("%s, %s, %s, %s, %s", n(t.Packets, "packet"), strings.Join(found, ", "),
 		n(t.Messages, "message"), n(t.Violations, "violation"), n(t.Problems, "problem"))
 }

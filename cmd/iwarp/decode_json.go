@@ -134,7 +134,7 @@ func (o *decodeOptions) printJSON(w *json.Encoder, e dissect.Event) error {
 		j.Kind = e.Kind
 		return w.Encode(j)
 	case *dissect.Message:
-		if !o.hides(e) {
+		if !o.hides(e.Violations) {
 			j := event(e.Type, e.Origin, e.String())
 			j.Notes, j.Violations = e.Notes, e.Violations
 			j.Frame, j.messageJSON = newFrameJSON(e.Frame), newMessageJSON(e)
@@ -143,6 +143,14 @@ func (o *decodeOptions) printJSON(w *json.Encoder, e dissect.Event) error {
 	case *dissect.Summary:
 		if o.summary {
 			return w.Encode(newSummaryJSON(e))
+		}
+	case *dissect.RoCEMessage:
+		if !o.hides(e.Violations) {
+			return w.Encode(newRoCEJSON(event(e.Type, e.Origin, e.String()), e))
+		}
+	case *dissect.RoCESummary:
+		if o.summary {
+			return w.Encode(newRoCESummaryJSON(e))
 		}
 	}
 	return nil
@@ -200,15 +208,20 @@ func newTerminateJSON(t *rdmap.Terminate) *terminateJSON {
 	return &terminateJSON{t.Cause.Layer(), t.Cause.Type(), t.Cause.Code(), t.String()}
 }
 
+func byCRC(counts map[dissect.CRC]int64) map[string]int64 {
+	named := map[string]int64{}
+	for crc, n := range counts {
+		named[crc.String()] = n
+	}
+	return named
+}
+
 func newSummaryJSON(s *dissect.Summary) summaryJSON {
 	j := summaryJSON{
 		Type: "summary", Conn: s.Conn, Initiator: s.Initiator, Responder: s.Responder,
 		Request: newFrameJSON(s.Request), Reply: newFrameJSON(s.Reply),
-		Messages: s.Messages, Bytes: s.Bytes, FPDUs: map[string]int64{}, Endings: []endingJSON{},
+		Messages: s.Messages, Bytes: s.Bytes, FPDUs: byCRC(s.FPDUs), Endings: []endingJSON{},
 		Notes: s.Notes, Problems: s.Problems, Violations: s.Violations, Missing: s.Missing, Skipped: s.Skipped,
-	}
-	for crc, n := range s.FPDUs {
-		j.FPDUs[crc.String()] = n
 	}
 	for _, e := range s.Endings {
 		ending := endingJSON{e.Packet, "responder", "fin", newTerminateJSON(e.Terminate)}

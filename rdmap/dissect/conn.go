@@ -15,6 +15,7 @@ type conn struct {
 	streams [2]stream
 	closes  []closing
 	last    tcpflow.Stamp
+	fabric  bool // it is the emulator's RoCE or InfiniBand, which only starts as iWARP does
 
 	*session // nil until a frame or FPDU is found
 }
@@ -53,7 +54,7 @@ func (c *conn) identify(initiator tcpflow.Side) {
 	}
 	c.totals.Conns++
 	c.session = &session{initiator: initiator, summary: Summary{
-		Conn: c.totals.Conns, Initiator: c.ends[initiator], Responder: c.ends[initiator.Peer()],
+		Conn: c.lastNumber(), Initiator: c.ends[initiator], Responder: c.ends[initiator.Peer()],
 		Messages: map[Type]int64{}, FPDUs: map[CRC]int64{}, Notes: map[Note]int64{}, Problems: map[Kind]int64{},
 	}}
 	for side := range tcpflow.Side(2) {
@@ -64,12 +65,15 @@ func (c *conn) identify(initiator tcpflow.Side) {
 func (c *conn) Wanted() bool { return c.session != nil }
 
 func (c *conn) Data(from tcpflow.Side, b []byte, at tcpflow.Stamp) {
-	c.last = at
-	c.streams[from].write(b, at)
+	if c.last = at; !c.fabric {
+		c.streams[from].write(b, at)
+	}
 }
 
 func (c *conn) Gap(from tcpflow.Side, n int64, snapped bool, at tcpflow.Stamp) {
-	c.last = at
+	if c.last = at; c.fabric {
+		return
+	}
 	if !snapped && c.session != nil {
 		c.report(from, at, KindGap, "the capture lacks %s of this direction: packets were dropped", count(n, "byte"))
 	}

@@ -7,13 +7,14 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/rdmap/dissect/internal/pcapfile"
 	"github.com/goiwarp/iwarp/rdmap/dissect/internal/tcpflow"
 )
 
 // The bounds on memory. Reaching one is reported, as a gap or as a limit.
 const (
-	maxConns  = 1 << 15  // open at once
+	maxConns  = 1 << 15  // open at once; and as many RoCE paths, and QPs
 	maxQueued = 64 << 20 // bytes that wait for a late packet
 	maxHeld   = 64 << 20 // bytes that wait for the rest of their FPDU
 )
@@ -43,6 +44,7 @@ type decoder struct {
 	totals Totals
 	start  time.Time
 	now    tcpflow.Stamp
+	roce   roceTable
 
 	held, maxHeld int
 	spare         []byte // lent to a stream that holds nothing
@@ -59,6 +61,7 @@ func (d *decoder) run(r io.Reader, limits tcpflow.Limits) (Totals, error) {
 		d.totals.TCPConns++
 		return newConn(d, ends, syn)
 	})
+	d.roce = roceTable{decoder: d, limit: limits.Conns, paths: map[[2]netip.Addr]*path{}}
 	var parser tcpflow.Parser
 	file, err := pcapfile.NewReader(r)
 	for err == nil && d.err == nil {
@@ -68,7 +71,8 @@ func (d *decoder) run(r io.Reader, limits tcpflow.Limits) (Totals, error) {
 		}
 	}
 	table.Flush()
-	if d.snapLength > 0 && (d.totals.Conns == 0 || d.snapsUnseen) {
+	d.roce.flush()
+	if d.snapLength > 0 && (d.totals.Conns+d.totals.Paths == 0 || d.snapsUnseen) {
 		d.problem(d.origin(d.firstSnap), KindSnapLength,
 			"a snap length of %d bytes may hide iWARP traffic; capture again with -s 0", d.snapLength)
 	}
@@ -99,6 +103,14 @@ func (d *decoder) packet(table *tcpflow.Table, parser *tcpflow.Parser, p pcapfil
 		table.Add(&s)
 	case snapped:
 		d.snapsUnseen = true
+	case errors.Is(err, tcpflow.ErrNotTCP):
+		if u, ok := parser.ParseUDP(p); ok && u.Dst.Port() == ib.RoCEv2Port {
+			d.roce.add(&u)
+		}
+	case errors.Is(err, tcpflow.ErrInfiniBand):
+		d.skip(fmt.Sprintf("this is a capture of InfiniBand (link type %d), which Wireshark reads, and not of iWARP or RoCE v2", p.LinkType))
+	case errors.Is(err, tcpflow.ErrRoCEv1):
+		d.skip("a packet is RoCE v1 (EtherType 0x8915), which Wireshark reads, and not RoCE v2")
 	case errors.Is(err, tcpflow.ErrLinkType):
 		d.skip(fmt.Sprintf("link type %d is not one that can be read", p.LinkType))
 	case errors.Is(err, tcpflow.ErrFragment):
@@ -117,6 +129,9 @@ func (d *decoder) skip(reason string) {
 		d.problem(d.origin(d.now), KindSkippedPackets, "%s; all such packets are skipped", reason)
 	}
 }
+
+// lastNumber is that of the connection or path that has just been counted.
+func (d *decoder) lastNumber() int { return d.totals.Conns + d.totals.Paths }
 
 func (d *decoder) origin(at tcpflow.Stamp) Origin {
 	return Origin{Packet: at.Packet, Time: at.Time, Elapsed: at.Time.Sub(d.start)}

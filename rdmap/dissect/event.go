@@ -9,8 +9,8 @@ import (
 	"github.com/goiwarp/iwarp/rdmap"
 )
 
-// An Event is a [*Message], a [*Problem] or a [*Summary]. Its text is safe to
-// print, whatever the capture held.
+// An Event is a [*Message], a [*Problem], a [*Summary], a [*RoCEMessage] or a
+// [*RoCESummary]. Its text is safe to print, whatever the capture held.
 type Event interface {
 	String() string
 	event()
@@ -25,8 +25,8 @@ type Origin struct {
 	Packet  int64 // from 1, as Wireshark numbers frames
 	Time    time.Time
 	Elapsed time.Duration // since the capture's first packet
-	// Conn numbers the iWARP connections from 1. It is 0, and so are the
-	// addresses, for a problem of the whole file.
+	// Conn numbers the iWARP connections and RoCE paths from 1. It is 0, and so
+	// are the addresses, for a problem of the whole file.
 	Conn     int
 	Src, Dst netip.AddrPort
 }
@@ -54,8 +54,8 @@ var opcodeTypes = [...]Type{
 	TypeTerminate, TypeImmediate, TypeImmediate, TypeAtomicRequest, TypeAtomicResponse,
 }
 
-// A CRC is the outcome of checking one or more FPDUs. That of a message is the
-// greatest among its FPDUs.
+// A CRC is the outcome of checking one or more FPDUs, or the ICRCs of RoCE
+// packets. That of a message is the greatest among its parts.
 type CRC uint8
 
 // The outcomes.
@@ -197,6 +197,7 @@ type Totals struct {
 	Packets    int64
 	TCPConns   int64
 	Conns      int   // those that are iWARP
+	Paths      int   // pairs of addresses with RoCE v2 between them
 	Messages   int64 // Requests and Replies among them
 	Problems   int64
 	Violations int64

@@ -24,6 +24,8 @@ func survive(t *testing.T, file []byte) {
 	require.NoError(t, err)
 	require.Zero(t, d.held)
 	require.Len(t, r.summaries, totals.Conns)
+	require.Len(t, r.paths, totals.Paths)
+	require.Zero(t, d.roce.flowUse.Len())
 	require.Len(t, r.problems, int(totals.Problems))
 	ended := map[int]bool{}
 	for _, e := range r.events {
@@ -33,6 +35,10 @@ func survive(t *testing.T, file []byte) {
 			conn = e.Conn
 		case *Problem:
 			conn = e.Conn
+		case *RoCEMessage:
+			conn = e.Conn
+		case *RoCESummary:
+			ended[e.Conn], text = true, strings.ReplaceAll(text, "\n", "")
 		case *Summary:
 			ended[e.Conn], text = true, strings.ReplaceAll(text, "\n", "")
 		}
@@ -42,7 +48,7 @@ func survive(t *testing.T, file []byte) {
 }
 
 func FuzzFile(f *testing.F) {
-	for _, name := range []string{"siw/terminate.pcap", "siw/rping-ipv6.pcap", "siw/reject.pcap"} {
+	for _, name := range []string{"siw/terminate.pcap", "siw/rping-ipv6.pcap", "siw/reject.pcap", "rxe/rc.pcap", "rxe/udaddy.pcap", "rxe/unreliable-ipv6.pcap"} {
 		f.Add(fixture(f, name))
 	}
 	f.Add(pcap(connect(wt.M).send(client, wt.Send(1, make([]byte, 600)), wt.Write(here, nil)).close().packets, 0))

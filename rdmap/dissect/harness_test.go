@@ -126,6 +126,8 @@ type result struct {
 	messages  []*Message // of RDMAP
 	problems  []*Problem
 	summaries []*Summary
+	roce      []*RoCEMessage
+	paths     []*RoCESummary
 }
 
 func (r *result) add(e Event) error {
@@ -139,6 +141,10 @@ func (r *result) add(e Event) error {
 		r.problems = append(r.problems, e)
 	case *Summary:
 		r.summaries = append(r.summaries, e)
+	case *RoCEMessage:
+		r.roce = append(r.roce, e)
+	case *RoCESummary:
+		r.paths = append(r.paths, e)
 	}
 	return nil
 }
@@ -161,6 +167,8 @@ func (r *result) outline() string {
 		switch e := e.(type) {
 		case *Problem:
 			words = append(words, "!"+string(e.Kind))
+		case *RoCEMessage:
+			words = append(words, e.outline())
 		case *Message:
 			word := string(e.Type)
 			if e.Header.MSN != 0 {

@@ -20,6 +20,15 @@ const (
 	NotePartial         Note = "partial"
 )
 
+// The notes of RoCE, where [NotePartial] applies too.
+const (
+	NoteRetransmitted Note = "retransmitted"
+	NoteUnfinished    Note = "unfinished"
+	NoteNewPSN        Note = "new_psn"
+	NoteCongestion    Note = "congestion"
+	NoteNoICRC        Note = "no_icrc"
+)
+
 // noteTexts holds a few words for a message's line, and a sentence for a summary.
 var noteTexts = map[Note][2]string{
 	NoteNoRTR: {"no RTR",
@@ -46,6 +55,16 @@ var noteTexts = map[Note][2]string{
 		"the Terminate is in siw's layout, with layer and type swapped; Wireshark and other peers misread its cause"},
 	NotePartial: {"partly captured",
 		"part of a message is missing from the capture, or may be"},
+	NoteRetransmitted: {"retransmitted",
+		"a message, or part of one, is sent again, as after a NAK or a timeout"},
+	NoteUnfinished: {"unfinished",
+		"a message has no last packet: its sender went back or gave up, or the capture lacks the rest"},
+	NoteNewPSN: {"PSNs start anew",
+		"the PSNs to a QP jump far, so it is taken to have been connected anew"},
+	NoteCongestion: {"congestion marked",
+		"a switch has marked a packet for congestion (ECN)"},
+	NoteNoICRC: {"no ICRC",
+		"a packet's ICRC is zero, which is taken to mean that it was captured before an adapter filled it in"},
 }
 
 // Text explains the note in a sentence.

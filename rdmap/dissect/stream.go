@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/rdmap/dissect/internal/tcpflow"
 )
@@ -189,6 +190,12 @@ func (s *stream) frame() bool {
 		return true
 	}
 
+	if f.Revision == ib.Revision && c.session == nil {
+		c.fabric = true
+		c.skip("a TCP connection is the emulator's roce or ib fabric, which only --pcap records as RoCE v2")
+		s.drop(len(s.buf))
+		return true
+	}
 	c.identify(initiatorOf(&f, s.side))
 	f.PrivateData = bytes.Clone(f.PrivateData)
 	m := &Message{Frame: &f}

@@ -100,10 +100,14 @@ func (m *Message) String() string {
 	default:
 		s = fmt.Sprintf("MPA Request from %v to %v: %s", m.Src, m.Dst, describeFrame(m.Frame))
 	}
-	for _, n := range m.Notes {
+	return s + remarks(m.Notes, m.Violations)
+}
+
+func remarks(notes []Note, violations []string) (s string) {
+	for _, n := range notes {
 		s += " [" + noteTexts[n][0] + "]"
 	}
-	for _, v := range m.Violations {
+	for _, v := range violations {
 		s += " [VIOLATION: " + v + "]"
 	}
 	return s
@@ -142,11 +146,34 @@ func (m *Message) clauses() (c clauses) {
 // String describes the problem in one line, without its Origin.
 func (p *Problem) String() string { return fmt.Sprintf("PROBLEM (%s): %s", p.Kind, p.Text) }
 
+// A sheet is the text of a summary.
+type sheet struct{ strings.Builder }
+
+func (b *sheet) row(name, text string) { fmt.Fprintf(b, "\n  %-9s %s", name, text) }
+
+func (b *sheet) notes(notes map[Note]int64) {
+	for _, n := range slices.Sorted(maps.Keys(notes)) {
+		if times := notes[n]; times > 1 {
+			b.row("note", fmt.Sprintf("%s (%d times)", n.Text(), times))
+		} else {
+			b.row("note", n.Text())
+		}
+	}
+}
+
+// tally lists counts by name.
+func tally[K ~string](counts map[K]int64) (c clauses) {
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		c.add(true, "%d %s", counts[name], name)
+	}
+	return c
+}
+
 // String describes the connection in several lines.
 func (s *Summary) String() string {
-	var b strings.Builder
+	var b sheet
 	fmt.Fprintf(&b, "connection #%d: %v > %v", s.Conn, s.Initiator, s.Responder)
-	row := func(name, text string) { fmt.Fprintf(&b, "\n  %-9s %s", name, text) }
+	row := b.row
 	for i, f := range [...]*mpa.Frame{s.Request, s.Reply} {
 		if name := [...]string{"request", "reply"}[i]; f != nil {
 			row(name, describeFrame(f))
@@ -172,22 +199,12 @@ func (s *Summary) String() string {
 		row("FPDUs", fpdus.String())
 	}
 	row("ending", s.ending())
-	for _, n := range slices.Sorted(maps.Keys(s.Notes)) {
-		if times := s.Notes[n]; times > 1 {
-			row("note", fmt.Sprintf("%s (%d times)", n.Text(), times))
-		} else {
-			row("note", n.Text())
-		}
-	}
+	b.notes(s.Notes)
 
 	if s.Violations > 0 {
 		row("protocol", count(s.Violations, "violation")+" of the RFCs")
 	}
-	var problems clauses
-	for _, kind := range slices.Sorted(maps.Keys(s.Problems)) {
-		problems.add(true, "%d %s", s.Problems[kind], kind)
-	}
-	if len(problems) > 0 {
+	if problems := tally(s.Problems); len(problems) > 0 {
 		problems.add(s.Missing > 0, "%s not captured", count(s.Missing, "byte"))
 		problems.add(s.Skipped > 0, "%s not decoded", count(s.Skipped, "byte"))
 		row("problems", problems.String())

@@ -1,5 +1,5 @@
 // Package tcpflow turns captured frames into the byte streams of TCP
-// connections, in bounded memory.
+// connections, in bounded memory. It also finds the UDP datagrams among them.
 //
 // gopacket's reassembly is not used because a protocol checker needs more of it:
 // the two directions in causal order, the boundary and number of each packet,
@@ -20,11 +20,13 @@ import (
 
 // Why a packet gives no Segment.
 var (
-	ErrNotTCP    = errors.New("not TCP")
-	ErrLinkType  = errors.New("unknown link type")
-	ErrFragment  = errors.New("IP fragment")
-	ErrSnapped   = errors.New("headers cut by the snap length")
-	ErrMalformed = errors.New("malformed headers")
+	ErrNotTCP     = errors.New("not TCP")
+	ErrLinkType   = errors.New("unknown link type")
+	ErrInfiniBand = errors.New("an InfiniBand link")
+	ErrRoCEv1     = errors.New("RoCE v1")
+	ErrFragment   = errors.New("IP fragment")
+	ErrSnapped    = errors.New("headers cut by the snap length")
+	ErrMalformed  = errors.New("malformed headers")
 )
 
 // A Stamp says where in the capture something happened.
@@ -52,8 +54,10 @@ const (
 	linkRaw        = 101
 	linkLoop       = 108
 	linkCooked     = 113
+	linkERF        = 197
 	linkIPv4       = 228
 	linkIPv6       = 229
+	linkInfiniBand = 247
 	linkCookedV2   = 276
 )
 
@@ -73,7 +77,7 @@ func (p *Parser) Parse(packet pcapfile.Packet) (Segment, error) {
 	b, err := stripLink(packet.LinkType, packet.Data)
 	var s Segment
 	if err == nil {
-		s, err = p.parseIP(b, snapped)
+		s, err = p.parseTCP(b, snapped)
 	}
 	switch {
 	case !errors.Is(err, errShort):
@@ -99,6 +103,14 @@ func stripLink(linkType uint16, b []byte) ([]byte, error) {
 		size, typeAt = 16, 14
 	case linkCookedV2:
 		size, typeAt = 20, 0
+	case linkInfiniBand:
+		return nil, ErrInfiniBand
+	case linkERF:
+		const typeAt, packet, flowControl = 8, 21, 25
+		if len(b) > typeAt && (b[typeAt]&0x7F == packet || b[typeAt]&0x7F == flowControl) {
+			return nil, ErrInfiniBand
+		}
+		fallthrough
 	default:
 		return nil, ErrLinkType
 	}
@@ -110,6 +122,8 @@ func stripLink(linkType uint16, b []byte) ([]byte, error) {
 			return b, nil
 		case layers.EthernetTypeDot1Q, layers.EthernetTypeQinQ, 0x9100:
 			size, typeAt = 4, 2
+		case 0x8915:
+			return nil, ErrRoCEv1
 		default:
 			return nil, ErrNotTCP
 		}
@@ -117,25 +131,28 @@ func stripLink(linkType uint16, b []byte) ([]byte, error) {
 	return nil, errShort
 }
 
-// An ipPacket is the TCP part of an IPv4 or IPv6 packet.
+// An ipPacket is the TCP or UDP part of an IPv4 or IPv6 packet.
 type ipPacket struct {
 	src, dst netip.Addr
 	payload  []byte
 	length   int // of the payload on the wire
 }
 
-func (p *Parser) parseIP(b []byte, snapped int) (Segment, error) {
-	if len(b) < 20 {
-		return Segment{}, errShort
+// parseIP gives ErrNotTCP for any protocol but the one that is wanted.
+func (p *Parser) parseIP(b []byte, snapped int, want layers.IPProtocol) (ipPacket, error) {
+	switch {
+	case len(b) < 20:
+		return ipPacket{}, errShort
+	case b[0]>>4 == 4:
+		return p.parseIPv4(b, snapped, want)
+	case b[0]>>4 == 6:
+		return parseIPv6(b, snapped, want)
 	}
-	var ip ipPacket
-	err := ErrNotTCP
-	switch b[0] >> 4 {
-	case 4:
-		ip, err = p.parseIPv4(b, snapped)
-	case 6:
-		ip, err = parseIPv6(b, snapped)
-	}
+	return ipPacket{}, ErrNotTCP
+}
+
+func (p *Parser) parseTCP(b []byte, snapped int) (Segment, error) {
+	ip, err := p.parseIP(b, snapped, layers.IPProtocolTCP)
 	if err != nil {
 		return Segment{}, err
 	}
@@ -158,13 +175,13 @@ func (p *Parser) parseIP(b []byte, snapped int) (Segment, error) {
 	}, nil
 }
 
-func (p *Parser) parseIPv4(b []byte, snapped int) (ipPacket, error) {
+func (p *Parser) parseIPv4(b []byte, snapped int, want layers.IPProtocol) (ipPacket, error) {
 	// As for TCP, only the fixed fields are wanted.
 	ip := &p.ip4
 	_ = ip.DecodeFromBytes(b[:20], gopacket.NilDecodeFeedback)
 	size := int(ip.IHL) * 4
 	switch {
-	case ip.Protocol != layers.IPProtocolTCP:
+	case ip.Protocol != want:
 		return ipPacket{}, ErrNotTCP
 	case ip.Flags&layers.IPv4MoreFragments != 0 || ip.FragOffset != 0:
 		return ipPacket{}, ErrFragment
@@ -182,7 +199,7 @@ func (p *Parser) parseIPv4(b []byte, snapped int) (ipPacket, error) {
 
 // parseIPv6 stands in for gopacket's, which refuses the zero length of an
 // offloaded packet.
-func parseIPv6(b []byte, snapped int) (ipPacket, error) {
+func parseIPv6(b []byte, snapped int, want layers.IPProtocol) (ipPacket, error) {
 	if len(b) < 40 {
 		return ipPacket{}, errShort
 	}
@@ -190,12 +207,12 @@ func parseIPv6(b []byte, snapped int) (ipPacket, error) {
 	if ip.length == 0 {
 		ip.length = len(ip.payload) + snapped
 	}
-	for next := layers.IPProtocol(b[6]); next != layers.IPProtocolTCP; {
+	for next := layers.IPProtocol(b[6]); next != want; {
 		rest := ip.payload
 		switch next {
 		case layers.IPProtocolIPv6HopByHop, layers.IPProtocolIPv6Routing, layers.IPProtocolIPv6Destination:
 		case layers.IPProtocolIPv6Fragment:
-			if len(rest) > 0 && layers.IPProtocol(rest[0]) == layers.IPProtocolTCP {
+			if len(rest) > 0 && layers.IPProtocol(rest[0]) == want {
 				return ip, ErrFragment
 			}
 			fallthrough
