@@ -99,6 +99,10 @@ func (a *adapter) drain() {
 			a.portEvent(int(ev.port), verbs.EventPortActive, nil)
 		case C.IBV_EVENT_PORT_ERR:
 			a.portEvent(int(ev.port), verbs.EventPortError, fmt.Errorf("port %d went down", ev.port))
+		case C.IBV_EVENT_GID_CHANGE:
+			a.portEvent(int(ev.port), verbs.EventGIDChange, nil)
+		case C.IBV_EVENT_LID_CHANGE:
+			a.portEvent(int(ev.port), verbs.EventLIDChange, nil)
 		case C.IBV_EVENT_DEVICE_FATAL:
 			a.deviceFailed()
 		default:
@@ -143,13 +147,20 @@ func objectEvent(object any, kind C.int) {
 	case *qp:
 		ev := verbs.Event{QP: o}
 		switch kind {
+		case C.IBV_EVENT_SQ_DRAINED:
+			o.dev.report(verbs.Event{Type: verbs.EventQPDrained, QP: o})
+			return
 		case C.IBV_EVENT_COMM_EST:
+			if o.ep == nil {
+				o.dev.report(verbs.Event{Type: verbs.EventQPEstablished, QP: o})
+				return
+			}
 			// Data has overtaken the handshake's last message, which may be lost.
 			// The call fails only if that has come meanwhile, or the peer has gone.
 			C.rdma_notify(o.ep.id, C.IBV_EVENT_COMM_EST)
 			return
 		case C.IBV_EVENT_QP_LAST_WQE_REACHED:
-			o.lastReceive.Store(true) // reported with the flush, since not every device has this event
+			o.epoch.Load().lastReceive.Store(true) // reported with the flush, since not every device has this event
 			return
 		case C.IBV_EVENT_QP_FATAL:
 			ev.Type = verbs.EventQPFatal

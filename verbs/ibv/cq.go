@@ -57,7 +57,7 @@ type cq struct {
 // An entry is a completion that has left the device and waits for Poll.
 type entry struct {
 	wc    verbs.Completion
-	queue *ledger // nil for an SRQ's
+	queue *ledger // nil for an SRQ's, and once its QP has been reset
 	frees uint64
 }
 
@@ -104,10 +104,10 @@ func (c *cq) Poll(wcs []verbs.Completion) (int, error) {
 	c.mu.Lock()
 	n, err := c.poll(wcs)
 	c.mu.Unlock()
-	// Whoever sees a failure must find its cause in QP.Err.
+	// Whoever sees a failure must find its cause.
 	for i := range wcs[:n] {
 		if wcs[i].Status != verbs.StatusOK {
-			wcs[i].QP.(*qp).stoppedItself()
+			wcs[i].Cause = wcs[i].Cause.(*pendingCause).settle() //nolint:errorlint // it is never wrapped
 		}
 	}
 	return n, err
@@ -189,17 +189,30 @@ func (c *cq) translate(wc *C.struct_ibv_wc, out *verbs.Completion) (queue *ledge
 	}
 	*out = verbs.Completion{ID: id, QP: q, Op: op}
 	if !success {
-		if out.Status = status(wc.status); out.Status != verbs.StatusFlushed {
-			q.blame(fmt.Errorf("%v of work request %d failed on device %s: %s (vendor code %#x)",
-				op, id, c.dev.attr.Name, C.GoString(C.ibv_wc_status_str(wc.status)), wc.vendor_err))
+		e := q.epoch.Load()
+		if out.Status = status(wc.status); out.Status == verbs.StatusFlushed {
+			out.Cause = e.flushed(op)
+			return queue, queue == nil || !e.resetting.Load()
 		}
+		out.Cause = e.failed(op, fmt.Errorf("%v of work request %d failed on device %s: %s (vendor code %#x)%s",
+			op, id, c.dev.attr.Name, C.GoString(C.ibv_wc_status_str(wc.status)), wc.vendor_err, q.usualCauses(out.Status)))
 		return queue, true
 	}
-	out.Length = uint32(wc.byte_len)
+	if out.Length = uint32(wc.byte_len); op != verbs.OpRecv {
+		return queue, true
+	}
+	if q.cfg.Type == verbs.UD {
+		out.Source = verbs.Source{Num: uint32(wc.src_qp), ServiceLevel: uint8(wc.sl), HasGRH: wc.wc_flags&C.IBV_WC_GRH != 0}
+		if c.dev.attr.Transport == verbs.InfiniBand {
+			out.Source.LID = verbs.LID(wc.slid)
+		}
+	}
 	switch {
-	case op != verbs.OpRecv:
 	case wc.opcode == C.IBV_WC_RECV_RDMA_WITH_IMM:
-		out.Op, out.HasImm, out.Imm = verbs.OpRecvImm, true, uint64(binary.BigEndian.Uint32(wc.anon0[:]))
+		out.Op = verbs.OpRecvImm
+		fallthrough
+	case wc.wc_flags&C.IBV_WC_WITH_IMM != 0:
+		out.HasImm, out.Imm = true, uint64(binary.BigEndian.Uint32(wc.anon0[:]))
 	case wc.wc_flags&C.IBV_WC_WITH_INV != 0,
 		// rxe passes on the kernel's value of that flag, which is this one's here.
 		wc.wc_flags&C.IBV_WC_IP_CSUM_OK != 0 && c.dev.vendor == vendorRxe:
@@ -273,7 +286,7 @@ func (c *cq) overflow() {
 func (c *cq) flush(q *qp, queue *ledger) {
 	queue.sweep(func(seq uint64) {
 		s := queue.complete(seq, false)
-		c.keep(verbs.Completion{ID: s.id, QP: q, Op: s.op, Status: verbs.StatusFlushed}, queue)
+		c.keep(verbs.Completion{ID: s.id, QP: q, Op: s.op, Status: verbs.StatusFlushed, Cause: q.epoch.Load().flushed(s.op)}, queue)
 	})
 	// The device knows nothing of these, and siw does not count its own flushed
 	// receives as solicited.

@@ -22,12 +22,13 @@ const (
 )
 
 type device struct {
-	p       *provider
-	adapter *adapter
-	attr    verbs.DeviceAttr
-	vendor  uint32
-	srqSGE  int // an SRQ's own limit, which can be below Limits.MaxSGE
-	events  *mailbox[verbs.Event]
+	p        *provider
+	adapter  *adapter
+	attr     verbs.DeviceAttr
+	vendor   uint32
+	srqSGE   int // an SRQ's own limit, which can be below Limits.MaxSGE
+	gidSlots int // in the tables of all the adapter's ports
+	events   *mailbox[verbs.Event]
 	// irdPool, if not 0, is the most IRD that all the adapter's QPs may have
 	// together, and irdShare is what leaves enough for every one.
 	irdPool, irdShare int
@@ -54,6 +55,7 @@ func openPorts(p *provider, c *C.struct_ibv_context) ([]*device, error) {
 		}
 	}
 	var devices []*device
+	gidSlots := 0
 	for number := 1; number <= int(attr.phys_port_cnt); number++ {
 		var port C.struct_ibv_port_attr
 		rc, errno := C.query_port(c, C.uint8_t(number), &port)
@@ -67,7 +69,10 @@ func openPorts(p *provider, c *C.struct_ibv_context) ([]*device, error) {
 			d.irdPool = int(attr.max_res_rd_atom)
 			d.irdShare = max(min(d.irdPool/max(int(attr.max_qp), 1), d.attr.Limits.MaxIRD), 1)
 		}
-		devices = append(devices, d)
+		devices, gidSlots = append(devices, d), gidSlots+int(port.gid_tbl_len)
+	}
+	for _, d := range devices {
+		d.gidSlots = gidSlots
 	}
 	return devices, attach(c, devices)
 }
@@ -106,6 +111,7 @@ func describe(kind C.enum_ibv_transport_type, dev *C.struct_ibv_device_attr, por
 		verbs.FeatureMW: dev.device_cap_flags&type2 != 0 || intel && dev.device_cap_flags&C.IBV_DEVICE_MEM_WINDOW != 0,
 		// No query tells. If a T6's firmware lacks it, the post says so.
 		verbs.FeatureWriteImm: a.Transport != verbs.IWARP || intel || t6,
+		verbs.FeatureSendImm:  a.Transport != verbs.IWARP,
 	} {
 		if has {
 			a.Features |= feature

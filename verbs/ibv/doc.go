@@ -31,8 +31,11 @@
 // rejected a connection without private data or merely hung up: both are a
 // RejectError.
 //
-// RoCE and InfiniBand peers can put immediate data in a Send. The API has no
-// such message, so it arrives as a plain Send.
+// An adapter does not say why a request got no answer, so the error of
+// StatusRetryExceeded lists the usual causes. On RoCE the kernel looks for the
+// peer's Ethernet address during QP.Connect and PD.CreateAH, which fail if no
+// host has the GID. Reset of a QP on an SRQ first waits for the device to give
+// back the receive that the QP may hold: up to a second on one that never says so.
 //
 // The kernel cannot abandon an iWARP handshake. Connect returns when its
 // context ends, but closing that endpoint may wait until the device gives up:

@@ -66,12 +66,7 @@ func (e *endpoint) Info() verbs.ConnInfo {
 	return e.info
 }
 
-func (e *endpoint) Err() error {
-	if err := e.err.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
+func (e *endpoint) Err() error { return load(&e.err) }
 
 // expect checks that the endpoint has not gone beyond setup. The caller holds e.mu.
 func (e *endpoint) expect() error {
@@ -104,7 +99,7 @@ func (e *endpoint) CreateQP(domain verbs.PD, cfg verbs.QPConfig) (verbs.QP, erro
 	}
 	var q *qp
 	if err == nil {
-		q, err = e.createQP(domain, cfg)
+		q, err = e.dev.createQP(e, domain, cfg)
 	}
 	if err == nil {
 		e.qp = q

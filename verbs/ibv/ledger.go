@@ -43,6 +43,15 @@ func (l *ledger) init(depth int) {
 	l.failed, l.stopped = math.MaxUint64, math.MaxUint64
 }
 
+// reset drops the unfinished requests. The numbers go on, so that a completion
+// which comes late is known for one. It needs both locks.
+func (l *ledger) reset() {
+	next := l.posted.Load()
+	l.freed.Store(next)
+	l.tail, l.newest, l.swept = next, next, next
+	l.failed, l.stopped = math.MaxUint64, math.MaxUint64
+}
+
 func (l *ledger) slot(seq uint64) *slot { return &l.slots[seq&uint64(len(l.slots)-1)] }
 
 // full reports whether there is no slot for request seq.

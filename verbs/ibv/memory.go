@@ -31,7 +31,8 @@ func (r *resource) device() *device { return r.dev }
 type pd struct {
 	resource
 	c       *C.struct_ibv_pd
-	windows sync.Map // the keys are its open *mw
+	windows sync.Map     // the keys are its open *mw
+	handles sync.RWMutex // guards its address handles
 }
 
 func (d *device) AllocPD() (verbs.PD, error) {

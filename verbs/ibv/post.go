@@ -80,6 +80,7 @@ func (s *scratch) addInline(sgl []verbs.SGE) C.int {
 
 var opcodes = [...]C.uint32_t{
 	verbs.OpSend:            C.IBV_WR_SEND,
+	verbs.OpSendImm:         C.IBV_WR_SEND_WITH_IMM,
 	verbs.OpSendInvalidate:  C.IBV_WR_SEND_WITH_INV,
 	verbs.OpWrite:           C.IBV_WR_RDMA_WRITE,
 	verbs.OpWriteImm:        C.IBV_WR_RDMA_WRITE_WITH_IMM,
@@ -95,7 +96,7 @@ func sendFlags(op verbs.Opcode, flags verbs.SendFlags) (c C.uint32_t) {
 		c |= C.IBV_SEND_SIGNALED
 	}
 	// libibverbs allows this flag only on a request that consumes a receive.
-	if flags&verbs.Solicited != 0 && (op == verbs.OpSend || op == verbs.OpSendInvalidate || op == verbs.OpWriteImm) {
+	if flags&verbs.Solicited != 0 && check.Op(op).UsesReceive {
 		c |= C.IBV_SEND_SOLICITED
 	}
 	if flags&verbs.Fence != 0 {
@@ -130,15 +131,19 @@ func (q *qp) PostSend(wrs []verbs.SendWR) (n int, err error) {
 		var taken int
 		if wrs[n].Op == verbs.OpBindMW {
 			taken, err = q.postBind(wrs[n : n+1])
+		} else if q.cfg.Type == verbs.UD {
+			q.pd.handles.RLock() // the device reads them during the post
+			taken, err = q.postSends(wrs[n:min(n+C.BATCH, len(wrs))], 0)
+			q.pd.handles.RUnlock()
 		} else {
 			taken, err = q.postSends(wrs[n:min(n+C.BATCH, len(wrs))], 0)
 		}
 		n += taken
 	}
-	state := sq.state
+	state, e := sq.state, q.epoch.Load()
 	sq.mu.Unlock()
 	if state >= broken {
-		q.postedLate(&sq.workQueue)
+		e.postedLate(&sq.workQueue)
 	}
 	if err != nil {
 		return n, postError("post send", errSendFull, err)
@@ -164,6 +169,11 @@ func (q *qp) postSends(wrs []verbs.SendWR, windowKey verbs.RKey) (n int, err err
 		}
 		if wr.Op != verbs.OpSend && wr.Op != verbs.OpWrite {
 			if err = q.operands(r, wr, windowKey); err != nil {
+				break
+			}
+		}
+		if wr.Dest.AH != nil {
+			if err = q.destination(r, &wr.Dest); err != nil {
 				break
 			}
 		}
@@ -224,7 +234,7 @@ func (q *qp) refused(wq *workQueue, call string, rc C.int, op verbs.Opcode) erro
 	case rc == C.ENOMEM:
 	case cxgb4 && op != verbs.OpWriteImm, q.leftService():
 		wq.state = closing
-		q.p.tasks.Go(q.awaitEnd)
+		q.p.tasks.Go(q.epoch.Load().awaitEnd)
 		return nil
 	case cxgb4:
 		return fmt.Errorf("%w: the firmware of device %s lacks Write with immediate", errors.ErrUnsupported, q.dev.attr.Name)
@@ -234,7 +244,7 @@ func (q *qp) refused(wq *workQueue, call string, rc C.int, op verbs.Opcode) erro
 
 func (q *qp) operands(r *C.struct_send_request, wr *verbs.SendWR, windowKey verbs.RKey) error {
 	switch wr.Op {
-	case verbs.OpWriteImm:
+	case verbs.OpWriteImm, verbs.OpSendImm:
 		r.imm = C.uint32_t(wr.Imm)
 	case verbs.OpBindMW:
 		r.rkey = C.uint32_t(windowKey)
@@ -310,10 +320,10 @@ func (q *qp) PostRecv(wrs []verbs.RecvWR) (n int, err error) {
 		taken, err = q.postRecvs(wrs[n:min(n+C.BATCH, len(wrs))])
 		n += taken
 	}
-	state := rq.state
+	state, e := rq.state, q.epoch.Load()
 	rq.mu.Unlock()
 	if state >= broken {
-		q.postedLate(&rq.workQueue)
+		e.postedLate(&rq.workQueue)
 	}
 	if err != nil {
 		return n, postError("post receive", errRecvFull, err)

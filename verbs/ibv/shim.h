@@ -6,6 +6,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <net/if.h>
 #include <rdma/rdma_cma.h>
 #include <pthread.h>
 #include <signal.h>
@@ -15,6 +16,8 @@
 // A send_request is an ibv_send_wr without its unions.
 struct send_request {
 	uint64_t id, remote_addr, compare_add, swap;
+	uintptr_t ah; // for a datagram, with the next two
+	uint32_t remote_qpn, remote_qkey;
 	uint32_t opcode, flags, rkey, imm;
 	int num_sge;
 };
@@ -91,6 +94,11 @@ static inline struct posted post_send(uintptr_t batch, int n)
 			// fall through: siw's provider looks for the key in the other place
 		default:
 			wr->wr.rdma.rkey = r->rkey;
+		}
+		if (r->ah) {
+			wr->wr.ud.ah = (struct ibv_ah *)r->ah;
+			wr->wr.ud.remote_qpn = r->remote_qpn;
+			wr->wr.ud.remote_qkey = r->remote_qkey;
 		}
 	}
 	errno = 0;
