@@ -12,6 +12,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/goiwarp/iwarp/verbs"
 )
 
 // Model is a kind of adapter.
@@ -23,7 +25,16 @@ const (
 	E810              // Intel, with irdma
 	// Other is an adapter of no known vendor, which refuses posts as a T6 does.
 	Other
+	// RoCE and InfiniBand are adapters of no known vendor, for QPs with no endpoint.
+	RoCE
+	InfiniBand
 )
+
+// An asyncEvent concerns a QP, or else the port.
+type asyncEvent struct {
+	kind C.int
+	qp   *C.struct_ibv_qp
+}
 
 // Config describes an adapter.
 type Config struct {
@@ -35,13 +46,17 @@ type Config struct {
 	PeerORD int
 	// NoWriteImm gives a T6 firmware that lacks Write with immediate.
 	NoWriteImm bool
+	// GIDs is the table of a RoCE or InfiniBand port.
+	GIDs []verbs.GIDEntry
+	// NeedsGRH makes an InfiniBand port insist on global routes, as a virtual function does.
+	NeedsGRH bool
 }
 
 // An Adapter is the host's one RDMA device.
 type Adapter struct {
 	cfg     Config
 	context *C.struct_ibv_context
-	async   *queue[C.int]
+	async   *queue[asyncEvent]
 	memory  []unsafe.Pointer // freed only at the end, so that no address is used twice
 	serial  C.uint32_t
 
@@ -52,6 +67,7 @@ type Adapter struct {
 	listener *C.struct_rdma_cm_id
 	conns    map[*C.struct_rdma_cm_id]*Conn
 	newest   *Conn
+	path     Path // of the newest address handle
 	qps      map[*C.struct_ibv_qp]*Conn
 	cqs      map[*C.struct_ibv_cq]*cq
 	channels map[*C.struct_ibv_comp_channel]*queue[*C.struct_ibv_cq]
@@ -82,14 +98,17 @@ func Install(t testing.TB, cfg Config) *Adapter {
 		cfg.IRDPool = cfg.MaxQP * t6Depth
 	}
 	a := &Adapter{
-		cfg: cfg, async: newQueue[C.int](), freeIRD: cfg.IRDPool,
+		cfg: cfg, async: newQueue[asyncEvent](), freeIRD: cfg.IRDPool,
 		conns: map[*C.struct_rdma_cm_id]*Conn{}, qps: map[*C.struct_ibv_qp]*Conn{}, cqs: map[*C.struct_ibv_cq]*cq{},
 		channels: map[*C.struct_ibv_comp_channel]*queue[*C.struct_ibv_cq]{},
 	}
 	current = a
 	device := allocate[C.struct_ibv_device]()
 	device.transport_type = C.IBV_TRANSPORT_IWARP
-	for i, c := range [...]string{T6: "cxgb4_0", E810: "irdma0", Other: "other0"}[cfg.Model] {
+	if cfg.Model >= RoCE {
+		device.transport_type = C.IBV_TRANSPORT_IB
+	}
+	for i, c := range [...]string{T6: "cxgb4_0", E810: "irdma0", Other: "other0", RoCE: "roce0", InfiniBand: "ib0"}[cfg.Model] {
 		device.name[i] = C.char(c)
 	}
 	a.context = allocate[C.struct_ibv_context]()
@@ -114,7 +133,7 @@ func (a *Adapter) Remove() {
 	for id := range a.conns {
 		a.event(id, C.RDMA_CM_EVENT_DEVICE_REMOVAL, 0)
 	}
-	a.async.put(C.IBV_EVENT_DEVICE_FATAL)
+	a.async.put(asyncEvent{kind: C.IBV_EVENT_DEVICE_FATAL})
 }
 
 // RefuseDestroy makes the destroy calls of an adapter that is still there fail

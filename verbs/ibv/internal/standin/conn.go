@@ -13,16 +13,20 @@ import (
 
 // A Conn is the adapter's side of one connection. Its methods are the peer's acts.
 type Conn struct {
-	a        *Adapter
-	id       *C.struct_rdma_cm_id
-	qp       *C.struct_ibv_qp
-	state    C.enum_ibv_qp_state
-	ird, ord int
-	pooled   int // what it has drawn from the adapter's IRD
-	refusal  C.int
-	sends    []*request // not yet complete
-	recvs    []*request
-	sent     chan Message
+	a            *Adapter
+	id           *C.struct_rdma_cm_id
+	qp           *C.struct_ibv_qp
+	state        C.enum_ibv_qp_state
+	ird, ord     int
+	pooled       int // what it has drawn from the adapter's IRD
+	refusal      C.int
+	sends        []*request // not yet complete
+	recvs        []*request
+	sent         chan Message
+	terms        Terms
+	failNext     bool
+	refusedState C.enum_ibv_qp_state
+	stateRefusal C.int
 }
 
 // A Message is what a request put on the wire when it started.
@@ -42,7 +46,7 @@ type request struct {
 	finished bool
 }
 
-// Newest returns the connection of the last Resolve.
+// Newest returns the connection of the last Resolve, or of the last QP with no endpoint.
 func (a *Adapter) Newest() *Conn {
 	defer lock()()
 	return a.newest
@@ -110,7 +114,7 @@ func (r *request) fill(data string) {
 
 // refuses gives the code, if any, with which a post fails before its first request.
 func (c *Conn) refuses() C.int {
-	if c.a.cfg.Model != E810 && c.state != C.IBV_QPS_INIT && c.state != C.IBV_QPS_RTS {
+	if (c.a.cfg.Model == T6 || c.a.cfg.Model == Other) && c.state != C.IBV_QPS_INIT && c.state != C.IBV_QPS_RTS {
 		return -C.EINVAL
 	}
 	return c.refusal
@@ -142,6 +146,11 @@ func standinPostSend(qp *C.struct_ibv_qp, wr *C.struct_ibv_send_wr, bad **C.stru
 	t6 := current.cfg.Model == T6
 	merged := t6 && merges(wr)
 	for ; wr != nil; wr = wr.next {
+		if c.failNext {
+			c.complete(qp.send_cq, &request{id: wr.wr_id}, C.IBV_WC_LOC_LEN_ERR, 0)
+			c.state, c.failNext = C.IBV_QPS_SQE, false
+			continue
+		}
 		if wr.opcode == C.IBV_WR_RDMA_WRITE_WITH_IMM && current.cfg.NoWriteImm {
 			*bad = wr
 			return -C.EINVAL
@@ -177,6 +186,9 @@ func merges(wr *C.struct_ibv_send_wr) bool {
 
 // run starts all that it can, and completes in order what has finished.
 func (c *Conn) run() {
+	if c.state == C.IBV_QPS_SQE {
+		c.flushSends()
+	}
 	reading := false
 	for _, r := range c.sends {
 		if !r.started {
@@ -204,12 +216,17 @@ func (c *Conn) complete(on *C.struct_ibv_cq, r *request, status C.enum_ibv_wc_st
 	c.a.cqs[on].add(C.struct_ibv_wc{wr_id: r.id, status: status, byte_len: length, qp_num: c.qp.qp_num})
 }
 
-func (c *Conn) flush() {
+func (c *Conn) flushSends() {
 	for _, r := range c.sends {
 		c.complete(c.qp.send_cq, r, C.IBV_WC_WR_FLUSH_ERR, 0)
 	}
+	c.sends = nil
+}
+
+func (c *Conn) flush() {
+	c.flushSends()
 	for _, r := range c.recvs {
 		c.complete(c.qp.recv_cq, r, C.IBV_WC_WR_FLUSH_ERR, 0)
 	}
-	c.state, c.sends, c.recvs = C.IBV_QPS_ERR, nil, nil
+	c.state, c.recvs = C.IBV_QPS_ERR, nil
 }

@@ -33,9 +33,13 @@ void set_conn_param(struct rdma_cm_event *event, int initiator_depth, int respon
 	event->param.conn.responder_resources = responder_resources;
 }
 
-void set_async_type(struct ibv_async_event *event, int type)
+void set_async_event(struct ibv_async_event *event, int type, struct ibv_qp *qp)
 {
 	event->event_type = type;
+	if (qp)
+		event->element.qp = qp;
+	else
+		event->element.port_num = 1;
 }
 
 // With no adapter installed, the real library answers.
@@ -61,6 +65,12 @@ void rdma_free_devices(struct ibv_context **list)
 int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv_port_attr *attr)
 {
 	return standinQueryPort((struct ibv_port_attr *)attr);
+}
+
+ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries, size_t room, uint32_t flags,
+			     size_t entry_size)
+{
+	return standinGIDs(entries, room);
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)

@@ -57,6 +57,10 @@ func standinQueryPort(attr *C.struct_ibv_port_attr) C.int {
 		return C.EIO
 	}
 	attr.link_layer, attr.max_msg_sz = C.IBV_LINK_LAYER_ETHERNET, math.MaxUint32
+	attr.state, attr.active_mtu = C.IBV_PORT_ACTIVE, C.IBV_MTU_1024
+	if current.cfg.Model >= RoCE {
+		current.describePort(attr)
+	}
 	if current.cfg.Model == E810 {
 		attr.max_msg_sz = math.MaxInt32
 	}
@@ -66,11 +70,11 @@ func standinQueryPort(attr *C.struct_ibv_port_attr) C.int {
 //export ibv_get_async_event
 func ibv_get_async_event(_ *C.struct_ibv_context, event *C.struct_ibv_async_event) C.int {
 	defer lock()()
-	kind, ok := current.async.take()
+	next, ok := current.async.take()
 	if !ok {
 		return -1
 	}
-	C.set_async_type(event, kind)
+	C.set_async_event(event, next.kind, next.qp)
 	return 0
 }
 
@@ -209,11 +213,16 @@ func ibv_get_cq_event(channel *C.struct_ibv_comp_channel, c **C.struct_ibv_cq, _
 //export ibv_create_qp
 func ibv_create_qp(pd *C.struct_ibv_pd, init *C.struct_ibv_qp_init_attr) *C.struct_ibv_qp {
 	defer lock()()
-	return current.createQP(pd, init)
+	qp := current.createQP(pd, init)
+	if qp != nil {
+		c := &Conn{a: current, qp: qp, sent: make(chan Message, 1024)}
+		current.qps[qp], current.newest = c, c
+	}
+	return qp
 }
 
 func (a *Adapter) createQP(pd *C.struct_ibv_pd, init *C.struct_ibv_qp_init_attr) *C.struct_ibv_qp {
-	if init.cap.max_inline_data > [...]C.uint32_t{T6: 280, E810: 101, Other: 280}[a.cfg.Model] {
+	if init.cap.max_inline_data > [...]C.uint32_t{T6: 280, E810: 101, Other: 280, RoCE: 280, InfiniBand: 280}[a.cfg.Model] {
 		return nil
 	}
 	qp := allocate[C.struct_ibv_qp]()
@@ -232,15 +241,12 @@ func ibv_destroy_qp(qp *C.struct_ibv_qp) C.int {
 }
 
 //export ibv_modify_qp
-func ibv_modify_qp(qp *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, _ C.int) C.int {
+func ibv_modify_qp(qp *C.struct_ibv_qp, attr *C.struct_ibv_qp_attr, mask C.int) C.int {
 	defer lock()()
 	if current.removed {
 		return C.EIO
 	}
-	if attr.qp_state == C.IBV_QPS_ERR {
-		current.qps[qp].flush()
-	}
-	return 0
+	return current.qps[qp].modify(attr, mask)
 }
 
 //export ibv_query_qp
