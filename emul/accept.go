@@ -15,27 +15,34 @@ import (
 type passive struct {
 	endpoint
 	t       *link.Transport
-	request mpa.Frame
+	request request
 }
 
-func (e *passive) Peer() verbs.Peer { return peerOf(&e.request) }
+// A request is what an initiator asks for, in the terms of its fabric.
+type request interface {
+	peer(e *passive) verbs.Peer
+	// accept returns the Reply for params that package check has settled, and what
+	// starts the connection once that has been sent.
+	accept(e *passive, q *qp, params verbs.ConnParams) (reply mpa.Frame, start func() error, err error)
+	rejection(e *passive, privateData []byte) mpa.Frame
+}
+
+func (e *passive) Peer() verbs.Peer { return e.request.peer(e) }
 
 func (e *passive) Accept(params verbs.ConnParams) error {
 	var reply mpa.Frame
-	var terms mpa.Terms
-	q, err := e.claim(func() error {
-		if err := check.Accept(&e.dev.attr, &params, e.Peer()); err != nil {
-			return err
+	var start func() error
+	_, err := e.claim(func(q *qp) (err error) {
+		if err = check.Accept(&e.dev.attr, &params, e.Peer()); err == nil {
+			reply, start, err = e.request.accept(e, q, params)
 		}
-		offer := e.p.cfg.offer(params, false)
-		reply, terms = offer.Reply(&e.request, params.PrivateData)
-		return fits(reply)
+		return err
 	})
 	if err != nil {
 		return fmt.Errorf("accept %v: %w", e.remote, err)
 	}
-	if err = e.t.Reserve(); outOfDescriptors(err) {
-		rejection := e.rejection([]byte(shortageReason))
+	if err = e.t.Reserve(); link.OutOfDescriptors(err) {
+		rejection := e.request.rejection(e, []byte(shortageReason))
 		_ = e.answer(&rejection) // a peer that has gone needs no answer
 	} else if err == nil {
 		if err = e.answer(&reply); err != nil {
@@ -43,7 +50,7 @@ func (e *passive) Accept(params verbs.ConnParams) error {
 		}
 	}
 	if err == nil {
-		err = e.establish(q, e.t, terms)
+		err = start()
 	} else {
 		e.t.Drop(false)
 	}
@@ -60,19 +67,6 @@ func (e *passive) answer(reply *mpa.Frame) error {
 	return e.t.WriteFrame(reply)
 }
 
-// rejection has the enhanced word of an acceptance, without which Intel's
-// adapters reset.
-func (e *passive) rejection(privateData []byte) mpa.Frame {
-	var params verbs.ConnParams
-	if e.dev != nil {
-		_ = check.Accept(&e.dev.attr, &params, e.Peer()) // the defaults are always good
-	}
-	offer := e.p.cfg.offer(params, false)
-	reply, _ := offer.Reply(&e.request, privateData)
-	reply.Reject = true
-	return reply
-}
-
 // refuse rejects the request, unless it has been claimed, and reports whether it did.
 func (e *passive) refuse(privateData []byte) bool {
 	e.mu.Lock()
@@ -80,7 +74,7 @@ func (e *passive) refuse(privateData []byte) bool {
 	e.claimed = true
 	e.mu.Unlock()
 	if !claimed {
-		reply := e.rejection(privateData)
+		reply := e.request.rejection(e, privateData)
 		_ = e.answer(&reply) // a peer that has gone needs no answer
 		e.t.Drop(false)
 	}
@@ -93,7 +87,7 @@ func (e *passive) Reject(privateData []byte) error {
 	}
 	err := check.PrivateData(privateData, e.dev.attr.Limits.MaxRejectData)
 	if err == nil {
-		err = fits(e.rejection(privateData))
+		err = fits(e.request.rejection(e, privateData))
 	}
 	if err == nil && !e.refuse(privateData) {
 		err = check.Invalid("the request has been answered already")

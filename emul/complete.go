@@ -31,6 +31,30 @@ func (o *owner) NoReceive()                                    { (*qp)(o).hazard
 func (o *owner) SendsFirst()                                   { (*qp)(o).hazard(HazardSendFirst) }
 func (o *owner) Log(level slog.Level, msg string, args ...any) { (*qp)(o).log(level, msg, args...) }
 
+func (o *owner) Dropped() { (*qp)(o).hazard(HazardDropped) }
+
+func (o *owner) Refuses() bool {
+	for _, refuse := range o.p.hooks.refuse {
+		if refuse((*qp)(o)) {
+			return true
+		}
+	}
+	return false
+}
+
+func (o *owner) Raise(event verbs.EventType) {
+	o.dev.raise(verbs.Event{Type: event, QP: (*qp)(o)}, &o.object)
+}
+
+func (o *owner) FailSends(cause error) {
+	q := (*qp)(o)
+	if cause != nil {
+		q.fabric.sendFailure = cause
+		q.log(slog.LevelWarn, "send failed", "err", cause)
+	}
+	q.flushSends()
+}
+
 func (o *owner) Placing(b []byte) {
 	for _, placing := range o.p.hooks.placing {
 		placing(b)
@@ -65,8 +89,8 @@ func (q *qp) retire(c *cq, e *cqe, signaled, solicited bool) verbs.Status {
 	} else {
 		q.noteFailure(e)
 	}
-	// Destroying a QP gives no completions.
-	if e.Status == verbs.StatusOK && !signaled || q.ended && q.closed.Load() {
+	// Destroying or resetting a QP gives no completions.
+	if e.Status == verbs.StatusOK && !signaled || q.ended && q.closed.Load() || q.silent {
 		if e.recv {
 			e.freed.Add(1)
 		}
@@ -86,10 +110,18 @@ func (q *qp) noteFailure(e *cqe) {
 	} else {
 		q.failed++
 	}
+	f := q.fabric
+	if f != nil && f.State() == verbs.QPSendError && !e.recv {
+		e.Cause = f.sendFailure
+		return
+	}
 	// The cause must be there for whoever polls the failure.
-	if !q.ended {
+	if !q.ended && !q.silent {
 		cause := fmt.Errorf("work request %d was made to fail: %v", e.ID, e.Status)
 		q.cause.CompareAndSwap(nil, &cause)
+	}
+	if f != nil && f.origin != forEndpoint {
+		e.Cause = q.Err()
 	}
 }
 

@@ -13,6 +13,15 @@ import (
 // Config configures the emulator. The zero value works with siw, and follows
 // what is known of Chelsio and Intel adapters.
 type Config struct {
+	// Fabric is the kind of adapter to be: verbs.IWARP, verbs.RoCE or verbs.InfiniBand.
+	// Zero means that of the Profile, or else iWARP. The last two reach only this
+	// emulator, and of the MPA options below they use only CRC.
+	Fabric verbs.Transport
+	// Addresses are local IP addresses by which other hosts can reach QPs that are
+	// connected by number. They come first in the GID table. Without them a device has
+	// only loopback, and the addresses that the program binds or resolves.
+	Addresses []netip.Addr
+
 	// CRC says whether to ask for CRCs. They are on if either side asks.
 	CRC CRCMode
 	// Markers asks the peer to put markers in what it sends. They are always
@@ -134,7 +143,7 @@ type DeviceConfig struct {
 // A Profile is what a kind of device allows and how it behaves at setup.
 type Profile struct {
 	Name      string
-	Transport verbs.Transport // as reported; the wire is always iWARP
+	Transport verbs.Transport // the fabric, unless Config.Fabric is set
 	Features  verbs.Features
 	Limits    verbs.Limits
 	// LaxReadSink lets the sink of a Read do without RemoteWrite.

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/goiwarp/iwarp/emul/internal/iwarpconn"
+	"github.com/goiwarp/iwarp/emul/internal/ibconn"
 	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/mpa"
@@ -68,24 +68,31 @@ func (p *Provider) resolve(ctx context.Context, address string, cfg verbs.Resolv
 	case want != nil && want != d:
 		return nil, check.Invalid("the route from %v uses device %s, not %s; set Source", local, d.attr.Name, want.attr.Name)
 	}
+	d.learn(local)
 	e := &active{cfg: cfg}
 	e.init(d, netip.AddrPortFrom(local, cfg.Source.Port()), remote)
 	return e, d.adopt(&e.object, "endpoint", e)
 }
 
 func (e *active) Connect(ctx context.Context, params verbs.ConnParams) (verbs.Peer, error) {
-	var offer mpa.Offer
-	q, err := e.claim(func() error {
-		if err := check.Connect(&e.dev.attr, &params); err != nil {
-			return err
+	var connect func(context.Context) (verbs.Peer, error)
+	q, err := e.claim(func(q *qp) (err error) {
+		switch err = check.Connect(&e.dev.attr, &params); {
+		case err != nil:
+		case q.fabric == nil:
+			connect, err = e.planIWARP(q, params)
+		default:
+			connect = e.planFabric(q, params)
 		}
-		offer = e.p.cfg.offer(params, true)
-		return fits(offer.Request(params.PrivateData))
+		return err
 	})
 	if err != nil {
 		return verbs.Peer{}, fmt.Errorf("connect to %v: %w", e.remote, err)
 	}
-	peer, err := e.connect(ctx, q, offer, params.PrivateData)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.life, cancel)()
+	peer, err := connect(ctx)
 	if err == nil {
 		return peer, nil
 	}
@@ -112,60 +119,8 @@ func fits(f mpa.Frame) error {
 // errHungUp is a peer that closed without a byte of Reply.
 var errHungUp = fmt.Errorf("%w: the peer hung up on the MPA Request, so it may not speak iWARP (%w)", verbs.ErrProtocol, syscall.ECONNRESET)
 
-func (e *active) connect(ctx context.Context, q *qp, offer mpa.Offer, privateData []byte) (verbs.Peer, error) {
-	cfg := &e.p.cfg
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(e.life, cancel)()
-
-	t, reply, err := e.ask(ctx, &offer, privateData)
-	// RFC 6581 §10: that is how a responder of revision 1 refuses revision 2.
-	if errors.Is(err, errHungUp) && offer.Revision == 2 && !cfg.NoRedial {
-		offer.Revision = 1
-		if t, reply, err = e.ask(ctx, &offer, privateData); errors.Is(err, syscall.ECONNREFUSED) {
-			err = errHungUp
-		}
-	}
-	if err != nil {
-		return verbs.Peer{}, err
-	}
-	if reply.Reject {
-		t.Drop(false)
-		return verbs.Peer{}, &verbs.RejectError{Peer: peerOf(&reply)}
-	}
-	terms, err := offer.Conclude(&reply)
-	if _, ok := errors.AsType[mpa.Error](err); ok {
-		return verbs.Peer{}, fmt.Errorf("%w: %w", verbs.ErrProtocol, refuseReply(q, t, terms, err))
-	}
-	if err == nil && reply.Markers && cfg.Profile.RefuseMarkers {
-		err = errors.New("the peer asks for markers, which this device does not send")
-	}
-	if err != nil {
-		err = fmt.Errorf("%w: %w", verbs.ErrProtocol, err)
-	} else if err = t.Reserve(); err != nil && reply.Enhanced {
-		_ = refuseReply(q, t, terms, mpa.ErrCatastrophic) // RFC 6581 §9.3
-		return verbs.Peer{}, err
-	}
-	if err != nil {
-		t.Drop(false)
-		return verbs.Peer{}, err
-	}
-	return peerOf(&reply), e.establish(q, t, terms)
-}
-
-// refuseReply closes a transport with a Terminate, which it returns.
-func refuseReply(q *qp, t *link.Transport, terms mpa.Terms, reason error) error {
-	q.mu.Lock() // while the QP stands, the provider is not yet waiting for its workers
-	defer q.mu.Unlock()
-	if q.ended {
-		t.Drop(false)
-		return reason
-	}
-	return iwarpconn.RefuseReply(t, terms, reason)
-}
-
 // ask opens a connection, sends a Request and reads the Reply.
-func (e *active) ask(ctx context.Context, offer *mpa.Offer, privateData []byte) (*link.Transport, mpa.Frame, error) {
+func (e *active) ask(ctx context.Context, request mpa.Frame) (*link.Transport, mpa.Frame, error) {
 	limit := e.p.cfg.HandshakeTimeout
 	conn, err := e.dial(ctx)
 	if err != nil {
@@ -177,7 +132,6 @@ func (e *active) ask(ctx context.Context, offer *mpa.Offer, privateData []byte) 
 	}
 	_ = conn.SetDeadline(time.Now().Add(limit)) // the write will find any fault
 	stop := context.AfterFunc(ctx, func() { link.Interrupt(conn) })
-	request := offer.Request(privateData)
 	var reply mpa.Frame
 	var got bool
 	if err = t.WriteFrame(&request); err == nil {
@@ -187,7 +141,9 @@ func (e *active) ask(ctx context.Context, offer *mpa.Offer, privateData []byte) 
 	case !stop():
 		err = context.Cause(ctx)
 	case err == nil:
-		return t, reply, nil
+		if err = ibconn.Mismatch(&reply, e.p.cfg.Fabric); err == nil {
+			return t, reply, nil
+		}
 	case errors.Is(err, mpa.ErrFrame):
 		err = fmt.Errorf("%w: the peer does not speak iWARP: %w", verbs.ErrProtocol, err)
 	case errors.Is(err, os.ErrDeadlineExceeded):

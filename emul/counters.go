@@ -20,6 +20,9 @@ type Traffic struct {
 	Immediates                      uint64
 	AtomicRequests, AtomicResponses uint64
 	Terminates                      uint64
+	// These are of RoCE and InfiniBand. Naks includes those for a missing receive, and
+	// Dropped is the UC and UD messages that were lost. Retries count as messages.
+	Acks, Naks, Dropped uint64
 
 	FPDUs     uint64
 	DataBytes uint64 // in Sends, Writes and Read Responses
@@ -73,6 +76,9 @@ func (t *Traffic) add(o *Traffic) {
 	t.AtomicRequests += o.AtomicRequests
 	t.AtomicResponses += o.AtomicResponses
 	t.Terminates += o.Terminates
+	t.Acks += o.Acks
+	t.Naks += o.Naks
+	t.Dropped += o.Dropped
 	t.FPDUs += o.FPDUs
 	t.DataBytes += o.DataBytes
 	t.WireBytes += o.WireBytes

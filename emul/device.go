@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/goiwarp/iwarp/emul/internal/ibconn"
 	"github.com/goiwarp/iwarp/emul/internal/memory"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/verbs"
@@ -17,12 +18,15 @@ type device struct {
 	p      *Provider
 	attr   verbs.DeviceAttr
 	prefix netip.Prefix
+	fabric *ibconn.Device // nil on iWARP
+	lid    verbs.LID      // 0 but on InfiniBand
 	keys   memory.Table
 	events mailbox[verbs.Event]
 
+	gidMu sync.Mutex // so that an address is added once
+
 	mu      sync.Mutex
 	qps     map[*qp]struct{}
-	lastQP  uint32
 	past    Counters // of the QPs that have been closed
 	failure error
 }
@@ -37,6 +41,9 @@ func newDevice(p *Provider, cfg DeviceConfig) *device {
 	}
 	d.keys.InvalidateRegions = profile.Features.Has(verbs.FeatureInvalidateMR)
 	d.events.init()
+	if p.cfg.Fabric != verbs.IWARP {
+		d.openFabric()
+	}
 	return d
 }
 
@@ -64,15 +71,20 @@ func (d *device) adopt(o *object, kind string, self resource, parents ...*object
 	if err := d.p.adopt(o, kind, self, parents...); err != nil {
 		return err
 	}
-	d.mu.Lock()
-	failure := d.failure
-	d.mu.Unlock()
-	if failure != nil {
+	if failure := d.failed(); failure != nil {
 		_ = o.close(false) // nothing uses it yet
 		return fmt.Errorf("create %s: %w", kind, failure)
 	}
 	return nil
 }
+
+func (d *device) failed() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.failure
+}
+
+func (d *device) device() *device { return d }
 
 func (d *device) liveQPs() []*qp {
 	d.mu.Lock()

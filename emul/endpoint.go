@@ -1,17 +1,14 @@
 package emul
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"github.com/goiwarp/iwarp/emul/internal/iwarpconn"
-	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/internal/check"
-	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -27,6 +24,9 @@ type endpoint struct {
 	qp      *qp
 	claimed bool // by Connect, Accept or Reject
 	info    verbs.ConnInfo
+	terms   *fabricTerms // on RoCE and InfiniBand, once the peer has spoken
+	// unmanaged is set if the program takes the QP through its states.
+	unmanaged bool
 
 	conn *iwarpconn.Conn // under the QP's lock; nil until connected
 }
@@ -70,14 +70,14 @@ func (e *endpoint) CreateQP(domain verbs.PD, cfg verbs.QPConfig) (verbs.QP, erro
 	e.mu.Lock()
 	err := e.vacant()
 	e.mu.Unlock()
-	if err != nil {
+	if err = cmp.Or(err, check.EndpointQP(&cfg)); err != nil {
 		return nil, fmt.Errorf("create QP: %w", err)
 	}
-	q, err := newQP(e.dev, domain, cfg)
+	q, err := newQP(e.dev, domain, cfg, forEndpoint)
 	if err != nil {
 		return nil, err
 	}
-	if err := e.attach(q); err != nil {
+	if err := e.attach(q, false); err != nil {
 		_ = q.Close() // nothing uses it yet
 		return nil, fmt.Errorf("create QP: %w", err)
 	}
@@ -85,17 +85,27 @@ func (e *endpoint) CreateQP(domain verbs.PD, cfg verbs.QPConfig) (verbs.QP, erro
 }
 
 // Attach makes a QP from [NewQP] the endpoint's one QP, as CreateQP would have.
-func Attach(ep verbs.Endpoint, queuePair verbs.QP) error {
-	end, err := own[interface {
-		device() *device
-		base() *endpoint
-	}](nil, "the endpoint", ep)
+// On RoCE and InfiniBand, Connect and Accept then take an RC or UC QP to
+// QPReadyToSend. With a UD QP they only exchange addresses; see [ConnectionAttr].
+func Attach(ep verbs.Endpoint, queuePair verbs.QP) error { return attach(ep, queuePair, false) }
+
+// AttachUnmanaged is Attach for a program that takes the QP through its states
+// itself, with [ConnectionAttr] and [ModifyQP].
+func AttachUnmanaged(ep verbs.Endpoint, queuePair verbs.QP) error { return attach(ep, queuePair, true) }
+
+type anyEndpoint interface {
+	device() *device
+	base() *endpoint
+}
+
+func attach(ep verbs.Endpoint, queuePair verbs.QP, unmanaged bool) error {
+	end, err := own[anyEndpoint](nil, "the endpoint", ep)
 	var q *qp
 	if err == nil {
 		q, err = own[*qp](end.device(), "the QP", queuePair)
 	}
 	if err == nil {
-		err = end.base().attach(q)
+		err = end.base().attach(q, unmanaged)
 	}
 	if err != nil {
 		return fmt.Errorf("attach QP: %w", err)
@@ -124,7 +134,7 @@ func (e *endpoint) vacant() error {
 	return check.Invalid("the endpoint has a QP already")
 }
 
-func (e *endpoint) attach(q *qp) error {
+func (e *endpoint) attach(q *qp, unmanaged bool) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	e.mu.Lock()
@@ -137,12 +147,12 @@ func (e *endpoint) attach(q *qp) error {
 	case q.ended:
 		return fmt.Errorf("%w: the QP has ended: %w", verbs.ErrInvalid, q.Err())
 	}
-	e.qp, q.ep = q, e
+	e.qp, e.unmanaged, q.ep = q, unmanaged, e
 	return nil
 }
 
 // claim starts the one Connect or Accept, if settle finds its parameters good.
-func (e *endpoint) claim(settle func() error) (*qp, error) {
+func (e *endpoint) claim(settle func(*qp) error) (*qp, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if err := e.usable(); err != nil {
@@ -151,37 +161,11 @@ func (e *endpoint) claim(settle func() error) (*qp, error) {
 	if e.qp == nil {
 		return nil, check.Invalid("the endpoint has no QP; call CreateQP first")
 	}
-	if err := settle(); err != nil {
+	if err := settle(e.qp); err != nil {
 		return nil, err
 	}
 	e.claimed = true
 	return e.qp, nil
-}
-
-// establish hands a transport whose setup is over to the QP.
-func (e *endpoint) establish(q *qp, t *link.Transport, terms mpa.Terms) error {
-	e.mu.Lock()
-	e.local = t.Local
-	e.info = verbs.ConnInfo{IRD: int(terms.IRD), ORD: int(terms.ORD), MPA: verbs.MPAInfo{
-		Revision: int(terms.Revision), CRC: terms.CRC, SendMarkers: terms.SendMarkers, RecvMarkers: terms.RecvMarkers,
-		RTR: terms.RTR.String(),
-	}}
-	e.mu.Unlock()
-
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.ended {
-		t.Drop(false)
-		return q.Err()
-	}
-	setup := iwarpconn.Setup{Transport: t, Terms: terms, Trace: e.p.cfg.Logger.Enabled(context.Background(), slog.LevelDebug)}
-	for _, c := range q.cqs() {
-		setup.Groups = append(setup.Groups, &c.group)
-	}
-	e.conn = e.p.iwarp.NewConn(&q.queues, &q.mu)
-	q.transport = e.conn
-	e.conn.Start(setup)
-	return nil
 }
 
 // finish ends the endpoint and its QP, unless they have ended.
@@ -225,19 +209,4 @@ func (e *endpoint) release(byProvider bool) {
 		_ = q.close(byProvider) // nothing keeps a QP busy
 	}
 	e.finish(verbs.ErrDisconnected)
-}
-
-// peerOf is what a frame tells the program.
-func peerOf(f *mpa.Frame) verbs.Peer {
-	depth := func(d mpa.Depth) int {
-		if !f.Enhanced || d == mpa.NotNegotiated {
-			return verbs.None
-		}
-		return int(d)
-	}
-	peer := verbs.Peer{IRD: depth(f.IRD), ORD: depth(f.ORD)}
-	if len(f.PrivateData) > 0 {
-		peer.PrivateData = slices.Clone(f.PrivateData)
-	}
-	return peer
 }

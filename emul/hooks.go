@@ -20,7 +20,7 @@ type Hooks struct {
 	// For one that does not speak iWARP, err matches mpa.ErrFrame.
 	Dropped func(remote netip.AddrPort, err error)
 
-	// Created is called with each new PD, MR, MW, CQ, CompChannel, SRQ, QP,
+	// Created is called with each new PD, MR, MW, AH, CQ, CompChannel, SRQ, QP,
 	// Listener and Endpoint, on the caller's goroutine. An error fails the call,
 	// and Closed follows for every hook.
 	Created func(object any) error
@@ -49,6 +49,11 @@ type Hooks struct {
 	Observed func(qp verbs.QP)
 	// Placing is called before a peer's message changes the program's memory b.
 	Placing func(b []byte)
+
+	// Refuse is called on RoCE and InfiniBand as a message is about to take a receive.
+	// Returning true treats it as if none were posted: an RC message is retried, and
+	// any other is lost.
+	Refuse func(qp verbs.QP) bool
 
 	// Hazard reports something that a peer or the program did, which some
 	// devices forgive and others punish.
@@ -89,8 +94,11 @@ const (
 	// HazardSendFirst is a responder with work to send, no RTR agreed, and
 	// nothing heard from the initiator 100 ms after accepting.
 	HazardSendFirst
-	// HazardNoReceive is a Send that arrived before its receive was posted.
+	// HazardNoReceive is a Send that arrived before its receive was posted. On RoCE
+	// and InfiniBand it is one only if the sender allows no RNR retry.
 	HazardNoReceive
+	// HazardDropped is a UC or UD message that is lost because no receive was posted.
+	HazardDropped
 )
 
 // workHooks are the hooks that run for each work request, without those that are
@@ -103,6 +111,7 @@ type workHooks struct {
 	polled   []func(Retired)
 	observed []func(verbs.QP)
 	placing  []func([]byte)
+	refuse   []func(verbs.QP) bool
 }
 
 func collectWorkHooks(all []Hooks) (w workHooks) {
@@ -114,6 +123,7 @@ func collectWorkHooks(all []Hooks) (w workHooks) {
 		w.polled = appendIf(w.polled, h.Polled, h.Polled != nil)
 		w.observed = appendIf(w.observed, h.Observed, h.Observed != nil)
 		w.placing = appendIf(w.placing, h.Placing, h.Placing != nil)
+		w.refuse = appendIf(w.refuse, h.Refuse, h.Refuse != nil)
 	}
 	return w
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -107,18 +106,9 @@ func interfaceMSS(addr netip.Addr) int {
 	if addr.Is6() {
 		headers = 60
 	}
-	interfaces, _ := net.Interfaces() // without them, TCP's own MSS is safe and only slower
-	for _, in := range interfaces {
-		if in.MTU%4 == 0 || in.MTU > largeMTU {
-			continue
-		}
-		addrs, _ := in.Addrs()
-		if slices.ContainsFunc(addrs, func(a net.Addr) bool {
-			ip, ok := a.(*net.IPNet)
-			return ok && ip.IP.Equal(addr.AsSlice())
-		}) {
-			return (in.MTU - headers) &^ 3
-		}
+	// Without the interface, TCP's own MSS is safe and only slower.
+	if in := interfaceOf(addr); in != nil && in.MTU%4 != 0 && in.MTU <= largeMTU {
+		return (in.MTU - headers) &^ 3
 	}
 	return 0
 }

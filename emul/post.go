@@ -5,6 +5,7 @@ import (
 
 	"github.com/goiwarp/iwarp/emul/internal/workq"
 	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -19,6 +20,8 @@ func (q *qp) PostSend(wrs []verbs.SendWR) (n int, err error) {
 		return 0, q.errClosed("post send")
 	case q.transport == nil && !q.ended:
 		return 0, fmt.Errorf("post send: %w", check.Invalid("the QP is not connected yet"))
+	case q.fabric != nil && q.fabric.State() < verbs.QPReadyToSend:
+		return 0, fmt.Errorf("post send: %w", check.Invalid("the QP is not connected yet: its state is %v", q.fabric.State()))
 	}
 	var bytes uint64
 	for ; n < len(wrs); n++ {
@@ -49,6 +52,8 @@ func (q *qp) postSend(wr *verbs.SendWR) (length uint32, err error) {
 	}
 	if r := q.queues.Send.Post(wr, length); wr.Op == verbs.OpBindMW {
 		r.SetBind(&wr.Bind.MW.(*mw).window, &wr.Bind.MR.(*mr).region, &wr.Bind)
+	} else if wr.Dest.AH != nil {
+		q.fabric.SetDest(&wr.Dest.AH.(*ah).path, ib.QPN(wr.Dest.Num), uint32(wr.Dest.QKey))
 	}
 	return length, nil
 }
@@ -59,6 +64,10 @@ func (q *qp) admit(wr *verbs.SendWR) error {
 	switch {
 	case wr.Op == verbs.OpBindMW:
 		if err := q.checkBind(&wr.Bind); err != nil {
+			return err
+		}
+	case wr.Dest.AH != nil:
+		if err := q.checkAH(wr.Dest.AH); err != nil {
 			return err
 		}
 	case check.Op(wr.Op).Kind.HasResponse() && !q.ended && !q.transport.AllowsReads():
@@ -97,6 +106,8 @@ func (q *qp) PostRecv(wrs []verbs.RecvWR) (int, error) {
 		return 0, q.errClosed("post receive")
 	case q.srq != nil:
 		return 0, fmt.Errorf("post receive: %w", check.Invalid("the QP takes its receives from an SRQ"))
+	case q.fabric != nil && q.fabric.State() == verbs.QPReset:
+		return 0, fmt.Errorf("post receive: %w", check.Invalid("the QP is in state RESET"))
 	}
 	n, err := q.dev.postReceives(&q.queues.Recv, q, wrs)
 	if q.ended {

@@ -2,14 +2,18 @@ package emul
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 
+	"github.com/goiwarp/iwarp/emul/internal/ibconn"
 	"github.com/goiwarp/iwarp/emul/internal/iwarpconn"
 	"github.com/goiwarp/iwarp/emul/internal/link"
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -21,6 +25,8 @@ type Provider struct {
 	devices []*device
 	links   *link.Host
 	iwarp   iwarpconn.Stack
+
+	lastQP atomic.Uint32
 
 	closeOnce sync.Once
 	closeErr  error
@@ -42,14 +48,27 @@ func Open(cfg Config) (*Provider, error) {
 	if p.network == nil {
 		p.network = TCP(cfg)
 	}
-	for _, d := range cfg.Devices {
-		p.devices = append(p.devices, newDevice(p, d))
-	}
 	var err error
 	if p.links, err = link.NewHost(p.cfg.links()); err != nil {
 		return nil, fmt.Errorf("open emulator: %w", err)
 	}
+	for _, d := range cfg.Devices {
+		p.devices = append(p.devices, newDevice(p, d))
+	}
+	if err = p.assignAddresses(); err != nil {
+		return nil, fmt.Errorf("open emulator: %w", errors.Join(err, p.Close()))
+	}
 	return p, nil
+}
+
+// nextQPNum numbers a QP that only an endpoint can reach. On RoCE and InfiniBand the
+// higher numbers are those that lead to a port.
+func (p *Provider) nextQPNum() uint32 {
+	if p.cfg.Fabric == verbs.IWARP {
+		return (p.lastQP.Add(1)-1)%uint32(ib.MulticastQPN) + 1
+	}
+	const reserved = 2
+	return (p.lastQP.Add(1)-1)%(uint32(ibconn.FirstRoutedQPN)-reserved) + reserved
 }
 
 // Name is "emul".
@@ -97,7 +116,9 @@ func (p *Provider) Close() error {
 			_ = o.close(true) // cannot be busy
 		}
 		for _, d := range p.devices {
-			d.events.close()
+			if d.events.close(); d.fabric != nil {
+				d.fabric.Close()
+			}
 		}
 		p.closeErr = p.links.Close()
 	})

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"sync/atomic"
 
+	"github.com/goiwarp/iwarp/emul/internal/ibconn"
 	"github.com/goiwarp/iwarp/emul/internal/iwarpconn"
 	"github.com/goiwarp/iwarp/emul/internal/progress"
 	"github.com/goiwarp/iwarp/emul/internal/workq"
@@ -25,11 +26,14 @@ type qp struct {
 	srq            *srq
 	cause          atomic.Pointer[error] // set as it ends
 
-	mu        progress.Mutex
+	mu        *progress.Mutex // ownMu, or the device's if the QP can share a stream
+	ownMu     progress.Mutex
 	queues    workq.Pair
 	ep        *endpoint
-	transport transport // nil until connected
+	transport transport // on iWARP, nil until connected
+	fabric    *fabricQP // nil on iWARP
 	ended     bool
+	silent    bool // work is being dropped, and gives no completion
 
 	succeeded, failed, flushed uint64
 }
@@ -52,31 +56,50 @@ type transport interface {
 	Reset(cause error)
 }
 
-var _ transport = (*iwarpconn.Conn)(nil)
+var (
+	_ transport = (*iwarpconn.Conn)(nil)
+	_ transport = (*ibconn.QP)(nil)
+)
 
-// NewQP makes a QP that has no endpoint yet, as ibv_create_qp does. It takes
-// receives at once; [Attach] gives it an endpoint.
+// An origin is the call that made a QP.
+type origin uint8
+
+const (
+	forEndpoint origin = iota // Endpoint.CreateQP
+	byNumber                  // PD.CreateQP
+	unattached                // NewQP
+)
+
+// NewQP makes a QP that has no endpoint yet, as ibv_create_qp does. [Attach] gives it
+// one. On iWARP it takes receives at once. On RoCE and InfiniBand it is in QPReset,
+// and [ModifyQP] takes it further.
 func NewQP(domain verbs.PD, cfg verbs.QPConfig) (verbs.QP, error) {
-	q, err := newQP(nil, domain, cfg)
+	q, err := newQP(nil, domain, cfg, unattached)
 	if err != nil {
 		return nil, err
 	}
 	return q, nil
 }
 
-func newQP(d *device, domain verbs.PD, cfg verbs.QPConfig) (*qp, error) {
+func newQP(d *device, domain verbs.PD, cfg verbs.QPConfig, from origin) (*qp, error) {
 	q := &qp{cfg: cfg}
 	parents, err := q.resolve(d, domain)
 	if err != nil {
 		return nil, fmt.Errorf("create QP: %w", err)
 	}
 	d = q.dev
-	q.p = d.p
-	q.initQueues()
+	q.p, q.mu = d.p, &q.ownMu
+	if d.fabric == nil {
+		q.num = d.p.nextQPNum()
+	} else if err := q.joinFabric(from); err != nil {
+		return nil, fmt.Errorf("create QP: %w", err)
+	}
 	q.mu.Lock() // others can find it from here on
+	q.initQueues()
+	if q.fabric != nil {
+		q.start()
+	}
 	d.mu.Lock()
-	d.lastQP = d.lastQP%(1<<24-1) + 1
-	q.num = d.lastQP
 	d.qps[q] = struct{}{}
 	d.mu.Unlock()
 	q.mu.Unlock()
@@ -90,10 +113,10 @@ func (q *qp) initQueues() {
 	w := &q.queues
 	w.Owner, w.Watched, w.ReadSink = (*owner)(q), len(q.p.hooks.placing) > 0, verbs.LocalWrite
 	// On iWARP a Read Response is placed as a Write is.
-	if !q.p.cfg.Profile.LaxReadSink {
+	if q.fabric == nil && !q.p.cfg.Profile.LaxReadSink {
 		w.ReadSink |= verbs.RemoteWrite
 	}
-	w.Memory.Open(&q.pd.domain, &q.mu)
+	w.Memory.Open(&q.pd.domain, q.mu)
 	w.Send.Init(&q.cfg)
 	sges := q.cfg.MaxRecvSGE
 	if q.srq == nil {
@@ -141,6 +164,13 @@ func (q *qp) cqs() []*cq {
 		return []*cq{q.sendCQ}
 	}
 	return []*cq{q.sendCQ, q.recvCQ}
+}
+
+func (q *qp) groups() (all []*progress.Group) {
+	for _, c := range q.cqs() {
+		all = append(all, &c.group)
+	}
+	return all
 }
 
 func (q *qp) Num() uint32            { return q.num }
@@ -192,7 +222,9 @@ func (q *qp) release(bool) {
 	q.disconnect(verbs.ErrDisconnected)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.queues.Memory.Close()
+	if q.queues.Memory.Close(); q.fabric != nil {
+		q.fabric.Destroy()
+	}
 	d := q.dev
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -225,7 +257,7 @@ func (q *qp) end(cause error, event verbs.EventType) {
 	q.ended = true
 	q.cause.CompareAndSwap(nil, &cause)
 	switch cause := q.Err(); {
-	case q.transport == nil:
+	case q.transport == nil || q.fabric != nil && q.ep == nil && errors.Is(cause, verbs.ErrDisconnected):
 	case errors.Is(cause, verbs.ErrDisconnected):
 		q.log(slog.LevelInfo, "disconnected")
 	default:

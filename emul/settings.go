@@ -2,7 +2,9 @@ package emul
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
+	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -26,6 +28,8 @@ const (
 // settle checks the config and fills in its defaults.
 func (c *Config) settle() error {
 	switch {
+	case c.Fabric > verbs.InfiniBand:
+		return check.Invalid("Fabric is %d, not verbs.IWARP, verbs.RoCE or verbs.InfiniBand", c.Fabric)
 	case c.CRC > CRCOff:
 		return check.Invalid("CRC is %d, not CRCAuto, CRCOn or CRCOff", c.CRC)
 	case c.Revision < 0 || c.Revision > 2:
@@ -60,6 +64,12 @@ func (c *Config) settle() error {
 	if c.Profile != nil {
 		profile = *c.Profile
 	}
+	c.Fabric = cmp.Or(c.Fabric, profile.Transport, verbs.IWARP)
+	if profile.Transport = c.Fabric; c.Fabric != verbs.IWARP {
+		fitToFabric(&profile, c.Profile == nil)
+	} else if profile.Features &^= verbs.FeatureSendImm; len(c.Addresses) > 0 {
+		return check.Invalid("Addresses are for RoCE and InfiniBand; iWARP listens where the program says")
+	}
 	c.Profile = &profile
 	if len(c.Devices) == 0 {
 		c.Devices = []DeviceConfig{{Name: "emul0"}}
@@ -71,6 +81,21 @@ func (c *Config) settle() error {
 	}
 	return checkLimits(&profile.Limits)
 }
+
+// fitToFabric gives a profile what all RoCE and InfiniBand devices have, and takes
+// away what their packets cannot carry.
+func fitToFabric(p *Profile, isDefault bool) {
+	p.Features = p.Features&^(verbs.FeatureMaskedAtomics|verbs.FeatureImm64) | verbs.FeatureSendImm
+	l := &p.Limits
+	l.MaxMessage, l.MaxIRD, l.MaxORD = min(l.MaxMessage, 1<<31), min(l.MaxIRD, math.MaxUint8), min(l.MaxORD, math.MaxUint8)
+	l.MaxConnectData, l.MaxAcceptData = min(l.MaxConnectData, connectData), min(l.MaxAcceptData, acceptData)
+	l.MaxRejectData = min(l.MaxRejectData, rejectData)
+	if isDefault {
+		l.MaxReadSGE = l.MaxSGE
+	}
+}
+
+func (c *Config) tracing() bool { return c.Logger.Enabled(context.Background(), slog.LevelDebug) }
 
 // checkLimits refuses a profile that the wire or the engine cannot honour.
 func checkLimits(l *verbs.Limits) error {

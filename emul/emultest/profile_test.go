@@ -32,7 +32,7 @@ func TestProfilesRefuseWhatTheirDevicesDo(t *testing.T) {
 		"siw":      {srq: true, plainSink: true, connect57: true, mpa: verbs.MPAInfo{Revision: 2}},
 		"t6":       {srq: true, imm: true, connect57: true, mpa: hardware},
 		"e810":     {imm: true, mw: true, connect57: true, mpa: hardware},
-		"roce":     {srq: true, atomics: true, imm: true, mw: true, plainSink: true, mpa: hardware},
+		"roce":     {srq: true, atomics: true, imm: true, mw: true, plainSink: true},
 		"portable": {mpa: hardware},
 	}
 	for _, name := range emultest.Profiles() {

@@ -78,7 +78,11 @@ func all() []device {
 	portable.Name = "portable"
 	var list []device
 	for _, d := range adapters {
-		restrict(&d.Profile, &own)
+		most := own
+		if d.Transport != verbs.IWARP {
+			most.Limits.MaxReadSGE = most.Limits.MaxSGE
+		}
+		restrict(&d.Profile, &most)
 		restrict(&portable.Profile, &d.Profile)
 		portable.RequireRTR = portable.RequireRTR || d.RequireRTR
 		portable.RefuseMarkers = portable.RefuseMarkers || d.RefuseMarkers

@@ -29,7 +29,7 @@ type Stack struct {
 	RecvWait         time.Duration
 
 	batches link.FreeList[batch]
-	inboxes link.FreeList[inbox]
+	inboxes link.FreeList[link.InboxBuffer]
 }
 
 // A Conn is the stream of one QP.

@@ -71,7 +71,7 @@ func (c *Conn) closeLink(e ending) {
 		closer.Delivery, closer.Completed, closer.Patient = &c.Delivery, t.completed, patient
 		if e.terminate == nil && t.completed > 0 {
 			closer.Input = &terminateScanner{dec: r.dec, skip: r.restOfFPDU()}
-			closer.Input.Scan(r.buf[r.from:r.to])
+			closer.Input.Scan(r.Unread())
 		}
 	}
 	if e.how != closeGently {

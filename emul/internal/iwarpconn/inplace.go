@@ -43,7 +43,7 @@ func (p *inPlace) saw(ulpdu int) {
 // that fails its checks is left to arrive whole, and to be refused then.
 func (c *Conn) beginInPlace() bool {
 	r := &c.rx
-	p, have := &r.inPlace, r.buf[r.from:r.to]
+	p, have := &r.inPlace, r.Unread()
 	if !p.allowed || len(have) < mpa.LengthLen+len(p.header) || !c.opening.heard {
 		return false
 	}
@@ -55,7 +55,7 @@ func (c *Conn) beginInPlace() bool {
 	if c.stream.Check(&r.seg, p.header[:], p.length) != nil || r.seg.Place == rdmap.PlaceNone {
 		return false
 	}
-	r.from += mpa.LengthLen + r.seg.Header.Len()
+	r.From += mpa.LengthLen + r.seg.Header.Len()
 	p.open, p.placed, p.bulk = true, 0, bulkMemory
 	return true
 }
@@ -86,21 +86,21 @@ func (r *receiver) restOfFPDU() int {
 func (c *Conn) continueInPlace() bool {
 	r := &c.rx
 	p := &r.inPlace
-	if n := min(r.unplaced(), r.to-r.from); n > 0 {
-		if !c.recheck() || !c.put(p.placed, r.buf[r.from:][:n], false) {
+	if n := min(r.unplaced(), r.To-r.From); n > 0 {
+		if !c.recheck() || !c.put(p.placed, r.Buf[r.From:][:n], false) {
 			return false
 		}
 		p.placed += n
-		r.from += n
+		r.From += n
 	}
 	rest := inPlaceTail + mpa.TrailerLen(p.length)
-	if r.unplaced() > 0 || r.to-r.from < rest {
+	if r.unplaced() > 0 || r.To-r.From < rest {
 		return false
 	}
-	if !c.recheck() || !c.put(p.placed, r.buf[r.from:][:inPlaceTail], r.seg.Header.Last) {
+	if !c.recheck() || !c.put(p.placed, r.Buf[r.From:][:inPlaceTail], r.seg.Header.Last) {
 		return false
 	}
-	r.from += rest
+	r.From += rest
 	p.open = false
 	c.commit(nil)
 	return true

@@ -1,19 +1,13 @@
 package iwarpconn
 
 import (
+	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/internal/sock"
-	"github.com/goiwarp/iwarp/mpa"
 )
-
-// An inbox holds four of the largest FPDUs that a sender may make.
-type inbox struct {
-	buf    [256 << 10]byte
-	vector sock.Vector
-}
 
 const (
 	// readBytesPerTurn bounds one call's work, as batchesPerTurn does.
-	readBytesPerTurn = 2 * len(inbox{}.buf)
+	readBytesPerTurn = 2 * link.InboxBytes
 	// busyBytes of a peer's Writes in one turn promise more.
 	busyBytes = 4 << 10
 )
@@ -83,14 +77,14 @@ func (c *Conn) read() (got bool) {
 
 func (c *Conn) readOnce() (n, room int, err error) {
 	r := &c.rx
-	space := c.space()
+	space := r.Space(&c.stack.inboxes)
 	if r.inPlace.bulk > 0 {
 		// Read little beyond the FPDU in hand, so that the next can go in place.
-		fpdu, _ := r.dec.Peek(r.buf[r.from:r.to])
+		fpdu, _ := r.dec.Peek(r.Unread())
 		if r.inPlace.open {
 			fpdu = 0
 		}
-		space = space[:min(len(space), max(fpdu-(r.to-r.from), 0)+bulkAhead)]
+		space = space[:min(len(space), max(fpdu-(r.To-r.From), 0)+bulkAhead)]
 	}
 	direct := 0
 	if r.inPlace.open {
@@ -106,7 +100,7 @@ func (c *Conn) readOnce() (n, room int, err error) {
 		return 0, 0, nil
 	}
 	r.parts = append(r.parts, space)
-	n, err = c.link.ReadParts(&r.inbox.vector, r.parts)
+	n, err = c.link.ReadParts(&r.Borrowed.Vector, r.parts)
 	r.held.DropFrom(0)
 	placed := min(n, direct)
 	r.inPlace.placed += placed
@@ -118,32 +112,17 @@ func (c *Conn) readOnce() (n, room int, err error) {
 	return n, direct + len(space), err
 }
 
-// space returns where to read to, in a buffer that any FPDU fits in.
-func (c *Conn) space() []byte {
-	r := &c.rx
-	if r.inbox == nil {
-		r.inbox = c.stack.inboxes.Get()
-		r.buf = r.inbox.buf[:]
-	}
-	if r.from == r.to {
-		r.from, r.to = 0, 0
-	} else if len(r.buf)-r.from < mpa.MaxFPDU {
-		r.from, r.to = 0, copy(r.buf, r.buf[r.from:r.to])
-	}
-	return r.buf[r.to:]
-}
-
 // trim gives back the buffer if nothing in it is needed.
 func (c *Conn) trim() {
-	if r := &c.rx; r.inbox != nil && (c.ended || r.from == r.to && r.stalled == nil) {
-		c.stack.inboxes.Put(r.inbox)
-		r.inbox, r.buf, r.from, r.to, r.stalled = nil, nil, 0, 0, nil
+	if r := &c.rx; c.ended || r.From == r.To && r.stalled == nil {
+		r.Release(&c.stack.inboxes)
+		r.stalled = nil
 	}
 }
 
 // ingest handles n bytes that were read into the buffer.
 func (c *Conn) ingest(n int) {
-	c.rx.to += n
+	c.rx.To += n
 	c.Received.WireBytes += uint64(n)
 	c.digest()
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/goiwarp/iwarp/ddp"
+	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/emul/internal/memory"
 	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/rdmap"
@@ -21,10 +22,8 @@ const stallRetry = time.Millisecond
 type receiver struct {
 	dec mpa.Decoder
 
-	buf      []byte // buf[from:to] has arrived and not been handled
-	from, to int
-	inbox    *inbox // which buf is, while there is one
-	written  int    // bytes placed in tagged buffers in this turn
+	link.Inbox
+	written int // bytes placed in tagged buffers in this turn
 
 	seg     rdmap.Segment
 	found   *memory.Grant // what the stream last asked about
@@ -40,7 +39,7 @@ type receiver struct {
 	traced  [2]uint32 // bytes so far of a Write and of a Read Response
 }
 
-func (r *receiver) midFPDU() bool { return r.from < r.to || r.inPlace.open }
+func (r *receiver) midFPDU() bool { return r.From < r.To || r.inPlace.open }
 
 // digest handles the whole FPDUs in the buffer.
 func (c *Conn) digest() {
@@ -56,7 +55,7 @@ func (c *Conn) digest() {
 		if ulpdu == nil {
 			var n int
 			var err error
-			if ulpdu, n, err = r.dec.Next(r.buf[r.from:r.to]); n == 0 {
+			if ulpdu, n, err = r.dec.Next(r.Unread()); n == 0 {
 				if !c.beginInPlace() {
 					return
 				}
@@ -66,7 +65,7 @@ func (c *Conn) digest() {
 				c.refuse(err)
 				return
 			}
-			r.from += n
+			r.From += n
 			r.inPlace.saw(len(ulpdu))
 		}
 		if !c.handle(ulpdu) {

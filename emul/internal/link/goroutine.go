@@ -55,6 +55,7 @@ func newGoroutineLink(t *Transport, mu *progress.Mutex, h Handler) *goroutineLin
 func (l *goroutineLink) Join(*progress.Group)  {}
 func (l *goroutineLink) Leave(*progress.Group) {}
 func (l *goroutineLink) Peek()                 {}
+func (l *goroutineLink) Hold(bool) bool        { return false }
 func (l *goroutineLink) Direct() bool          { return false }
 func (l *goroutineLink) Gathers() bool         { return false }
 func (l *goroutineLink) MSS() int              { return 0 }

@@ -35,8 +35,9 @@ type Link interface {
 	// MSS is the size of TCP's segments now, or 0 if it has none.
 	MSS() int
 
-	// Post, Flush, Peek and Direct are those of progress.Socket.
+	// Post, Hold, Flush, Peek and Direct are those of progress.Socket.
 	Post(enough bool)
+	Hold(result bool) bool
 	Flush()
 	Peek()
 	Direct() bool

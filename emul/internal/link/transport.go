@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -68,6 +69,16 @@ func (t *Transport) ReadFrame() (f mpa.Frame, got bool, err error) {
 			return f, len(b) > 0, sock.Errno(err)
 		}
 	}
+}
+
+// ReadRequest is ReadFrame for a handshake of an Acceptor.
+func (t *Transport) ReadRequest(ctx context.Context) (mpa.Frame, error) {
+	stop := context.AfterFunc(ctx, func() { Interrupt(t.Conn) })
+	f, _, err := t.ReadFrame()
+	if !stop() {
+		err = errors.New("its MPA Request took too long, or too many others were pending")
+	}
+	return f, err
 }
 
 // Reserve gets the descriptor that Start will need, while failing is still easy.

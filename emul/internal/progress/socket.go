@@ -179,16 +179,34 @@ func (s *Socket) Post(enough bool) {
 	case !burst || enough || s.awaited() || !s.holding && s.e.now()-s.lastPost >= holdWindow:
 		s.Flush()
 		s.lastPost = s.e.now()
-	case !s.holding:
-		s.holding = true
-		for i := range s.groups {
-			if m := &s.groups[i]; !m.listed {
-				m.listed = true
-				m.hold(s)
-			}
-		}
-		s.e.scheduleTick(s)
+	default:
+		s.hold()
 	}
+}
+
+// Hold has the handler flushed at the next empty poll, wait or tick, so that what it
+// owes can leave with the program's next post. Unless the program is about to get a
+// result, it does so only while callers poll the socket. It reports whether it did.
+func (s *Socket) Hold(result bool) bool {
+	if s.closed || !result && !s.ownedByCallers() {
+		return false
+	}
+	s.hold()
+	return true
+}
+
+func (s *Socket) hold() {
+	if s.holding {
+		return
+	}
+	s.holding = true
+	for i := range s.groups {
+		if m := &s.groups[i]; !m.listed {
+			m.listed = true
+			m.Group.hold(s)
+		}
+	}
+	s.e.scheduleTick(s)
 }
 
 // Flush ends any hold, and has the handler write.

@@ -29,6 +29,17 @@ type Owner interface {
 	NoReceive()
 	SendsFirst()
 	Log(level slog.Level, msg string, args ...any)
+
+	// The rest are for RoCE and InfiniBand.
+
+	// Refuses reports whether a message is to find no receive, though one may be posted.
+	Refuses() bool
+	// Dropped tells of an unreliable message that is lost for lack of a receive.
+	Dropped()
+	// Raise gives the program an event that ends nothing.
+	Raise(event verbs.EventType)
+	// FailSends flushes the send queue alone.
+	FailSends(cause error)
 }
 
 // A Pair is the queues of one QP, and the memory that they may use.
@@ -56,6 +67,7 @@ type Traffic struct {
 	Immediates                      uint64
 	AtomicRequests, AtomicResponses uint64
 	Terminates                      uint64
+	Acks, Naks, Dropped             uint64
 	FPDUs, DataBytes, WireBytes     uint64
 }
 
@@ -69,6 +81,16 @@ func (p *Pair) TakeReceive() bool {
 		p.HasCurrent = p.Recv.Take(&p.Current)
 	}
 	return p.HasCurrent
+}
+
+// HasReceive reports whether TakeReceive would find one.
+func (p *Pair) HasReceive() bool {
+	if p.HasCurrent || p.Shared == nil {
+		return p.HasCurrent || p.Recv.Len() > 0
+	}
+	p.Shared.Lock()
+	defer p.Shared.Unlock()
+	return p.Shared.Len() > 0
 }
 
 // ReceiveList is the memory of the Current receive.

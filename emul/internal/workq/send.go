@@ -105,6 +105,9 @@ func (s *SendQueue) Full() bool { return s.Posted-s.Freed.Load() >= s.depth }
 // AllUnsignaled reports whether a queue's worth of requests in a row were unsignaled.
 func (s *SendQueue) AllUnsignaled() bool { return s.Posted-s.lastSignaled >= s.depth }
 
+// ForgetUnsignaled follows the emptying of the queue by a reset.
+func (s *SendQueue) ForgetUnsignaled() { s.lastSignaled = s.Posted }
+
 // Post copies a request that check.Send has passed into a queue that is not Full.
 func (s *SendQueue) Post(wr *verbs.SendWR, length uint32) *Request {
 	r := s.At(s.Posted)
