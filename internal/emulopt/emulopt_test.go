@@ -16,7 +16,7 @@ import (
 // samples holds, for each option, a value as Get gives it and then bad ones.
 var samples = map[string][]string{
 	"fabric":            {"roce", "eth"},
-	"address":           {"127.0.0.2", "host", "127.0.0.2,"},
+	"emul-address":      {"127.0.0.2", "host", "127.0.0.2,"},
 	"crc":               {"on", "maybe"},
 	"markers":           {"true", "2"},
 	"mpa-revision":      {"1", "0", "3"},

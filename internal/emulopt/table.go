@@ -15,7 +15,7 @@ type config = emul.Config
 // last, because it fills in the handshake options that the others left zero.
 var Table = []Option{
 	custom("fabric", "iwarp|roce|ib", "the kind of adapter to be; roce and ib reach only this emulator (default iwarp)", setFabric, getFabric),
-	custom("address", "IP,...", "on roce and ib, this host's addresses for QPs that connect by number (default: loopback only)",
+	custom("emul-address", "IP,...", "on roce and ib, this host's addresses for QPs that connect by number (default: loopback only)",
 		setAddresses, getAddresses),
 	custom("crc", "auto|on|off", "whether to ask for CRCs, which are on if either side asks (default auto)", setCRC, getCRC),
 	toggle("markers", "ask the peer for MPA markers, which siw refuses",

@@ -48,7 +48,7 @@ func (d *Device) routeTo(path *Path, n ib.QPN) (*route, error) {
 	return r, nil
 }
 
-const addressRemedy = "between two hosts, give each its own address with --address (IWARP_ADDRESS)"
+const addressRemedy = "between two hosts, give each its own address with --emul-address (IWARP_EMUL_ADDRESS)"
 
 // open dials a route, and tells the QPs that wait for it.
 func (d *Device) open(key routeKey, r *route) {
