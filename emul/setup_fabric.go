@@ -76,7 +76,7 @@ func (e *endpoint) termsWith(t *link.Transport, theirs *ib.Setup, psn verbs.PSN,
 	}
 	return &fabricTerms{kind: verbs.QPType(slices.Index(services[:], theirs.Service)), attr: QPAttr{
 		Access: check.RemoteAccess, Port: 1, QKey: verbs.QKey(theirs.QKey), Route: d.routeTo(source, peer, verbs.Route{HopLimit: 64}),
-		MTU: theirs.MTU.Bytes(), DestQP: uint32(theirs.QPN), RecvPSN: verbs.PSN(theirs.PSN), SendPSN: psn, IRD: ird, ORD: ord,
+		MTU: theirs.MTU.Bytes(), DestQP: uint32(theirs.QPN), RecvPSN: psn, SendPSN: verbs.PSN(theirs.PSN), IRD: ird, ORD: ord,
 		Timeout: cmTimeout, RetryCount: retries, RNRRetryCount: theirs.RNRRetryCount,
 	}}
 }

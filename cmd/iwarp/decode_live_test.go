@@ -40,3 +40,16 @@ func TestPcapOfAnInterruptedRunIsWhole(t *testing.T) {
 	run.wait()
 	assert.GreaterOrEqual(t, len(jsonByType(t, runCLI(t, "decode", "--check", "--json", path).ok(t))["send"]), 19)
 }
+
+func TestPcapOfAFabricDecodes(t *testing.T) {
+	for _, fabric := range []string{"roce", "ib"} {
+		t.Setenv("IWARP_FABRIC", fabric)
+		path := filepath.Join(t.TempDir(), "run.pcapng")
+		runCLI(t, "rping", "-C", "3", "-S", "5000", "--loopback", "--backend=emul", "--pcap", path).ok(t)
+		summaries := jsonByType(t, runCLI(t, "decode", "--check", "--summary", "--json", path).ok(t))["summary"]
+		summary := summaries[len(summaries)-1] // on ib, the connection manager has a path of its own
+		assert.Equal(t, "roce", summary["protocol"])
+		assert.Subset(t, summary["messages"], map[string]any{"send": 12.0, "write": 3.0, "read_request": 3.0, "read_response": 3.0})
+		assert.Empty(t, summary["notes"], "each end's PSNs are its own, though both QPs have one address and number")
+	}
+}

@@ -78,7 +78,7 @@ func quote(reason []byte) string {
 }
 
 func (s *fabricStream) write(from side, route ib.GRH, source ib.QPN, p *ib.Packet, damaged bool, comment string) {
-	// Within an InfiniBand subnet, and for the connection manager, there are no GIDs.
+	// The setup frames, which stand for the connection manager's messages, have no GIDs.
 	if route.Source == [16]byte{} || route.Dest == [16]byte{} {
 		route.Source, route.Dest = s.address(from).As16(), s.address(from.peer()).As16()
 	}
@@ -88,8 +88,12 @@ func (s *fabricStream) write(from side, route ib.GRH, source ib.QPN, p *ib.Packe
 	if s.refusal = ""; !w.toldSynthetic {
 		w.toldSynthetic, comments[2] = true, syntheticComment
 	}
-	port := firstSourcePort | uint16(source^source>>14)
-	w.roce = route.AppendRoCEv2(w.roce[:0], port, p, damaged)
+	// The QPs of rdma_cm have numbers that other devices on the same address have too.
+	port := uint16(source ^ source>>14)
+	if s.manager.requested {
+		port = uint16(s.manager.id(from))
+	}
+	w.roce = route.AppendRoCEv2(w.roce[:0], firstSourcePort|port, p, damaged)
 	w.writeCommented(w.roce, comments)
 }
 

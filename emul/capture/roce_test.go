@@ -178,6 +178,10 @@ func TestTsharkReadsEveryOpcode(t *testing.T) {
 			}
 		}
 	}
-	assert.Len(t, r.lines(t), 2*17)
+	for n := range 20 {
+		small := ib.Packet{Opcode: ib.RC.Op(ib.SendOnly), DestQP: 999, PSN: ib.PSN(n), Payload: make([]byte, n)}
+		tap.Sent(fabricFPDU(ib.Envelope{GRH: route}, small))
+	}
+	assert.Len(t, r.lines(t), 2*17+20)
 	agreesWithTshark(t, r.file.Bytes())
 }

@@ -27,7 +27,8 @@ func tshark(t *testing.T, file []byte, args ...string) string {
 // packets of each message where the decoder does.
 func agreesWithTshark(t *testing.T, file []byte) {
 	t.Run("tshark", func(t *testing.T) {
-		rows := strings.Split(strings.TrimSuffix(tshark(t, file, "-o", "ip.check_checksum:TRUE", "-o", "udp.check_checksum:TRUE", "-T", "fields",
+		rows := strings.Split(strings.TrimSuffix(tshark(t, file, "--disable-protocol", "rpcordma",
+			"-o", "ip.check_checksum:TRUE", "-o", "udp.check_checksum:TRUE", "-T", "fields",
 			"-e", "infiniband.bth.opcode", "-e", "infiniband.bth.destqp", "-e", "infiniband.mad.attributeid",
 			"-e", "_ws.malformed", "-e", "_ws.expert.severity", "-e", "_ws.expert.message"), "\n"), "\n")
 		for i, row := range rows {

@@ -21,7 +21,7 @@ type Setup struct {
 	// These are of a Connect: what rdma_cm's REQ and REP say of the sender's QP.
 	Service                   Service
 	QPN                       QPN
-	PSN                       PSN
+	PSN                       PSN // the first that it expects
 	QKey                      uint32
 	MTU                       MTU
 	IRD, ORD                  uint8

@@ -7,13 +7,15 @@ import (
 	"github.com/goiwarp/iwarp/internal/ib"
 )
 
-// psnWindow is how far a PSN may be from the one that is due. A QP that is connected
-// by number shows its new start in no other way than by being further off.
+// psnWindow is how far a PSN may be from the one that is due. One that is further off
+// shows that the QP has been connected anew.
 const psnWindow = 1 << 18
 
-// A flowKey is a direction of a path, and a QP at its end.
+// A flowKey is a direction of a path, and a QP at its end. A connection keeps its UDP
+// port, which tells apart the emulated devices that share an address and a QP number.
 type flowKey struct {
 	forward bool
+	port    uint16
 	qp      ib.QPN
 }
 
@@ -109,7 +111,7 @@ func (f *flow) add(k *rocePacket) {
 		p.note(m, NoteRetransmitted, true)
 		return
 	default:
-		inStep := started && !old && !jumped && missing == 0 && s == &f.requests
+		inStep := k.crc != CRCBad && started && !old && !jumped && missing == 0 && s == &f.requests
 		interrupts := m != nil && k.PSN == s.openNext
 		f.abandon(s)
 		m = k.begin()
@@ -135,6 +137,7 @@ func (f *flow) check(m *RoCEMessage, k *rocePacket) {
 	p, t := f.path, k.Opcode.Traits()
 	_, isMTU := ib.MTUOf(k.length)
 	switch {
+	case m.CRC == CRCBad: // its sender is not to blame
 	case !t.Has(ib.HasData) && k.length > 0:
 		p.violation(m, "%v has a payload of %s", k.Opcode, count(k.length, "byte"))
 	case !t.Has(ib.Last) && !isMTU:

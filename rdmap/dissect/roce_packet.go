@@ -3,6 +3,7 @@ package dissect
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/rdmap/dissect/internal/tcpflow"
@@ -124,5 +125,9 @@ func (k *rocePacket) fill(m *RoCEMessage) {
 	}
 	if t.Has(ib.HasDETH) {
 		m.Datagram = &RoCEDatagram{uint32(k.SourceQP), k.QKey}
+	}
+	if c := &k.cm; c.Kind != 0 {
+		m.Type, m.Length, m.Data = TypeCM, uint64(len(c.PrivateData)), slices.Clone(c.PrivateData)
+		m.CM = &RoCECM{c.Kind.String(), c.LocalID, c.RemoteID, c.From, c.To, uint32(c.QPN), uint32(c.PSN), c.Reason, describeCM(c)}
 	}
 }

@@ -103,7 +103,7 @@ func (p *path) add(k *rocePacket, err error) {
 	if k.crc == CRCBad {
 		p.report(k.at, KindBadCRC, "the packet to QP %v with PSN %v has a bad ICRC", k.DestQP, k.PSN)
 	}
-	key := flowKey{k.forward, k.DestQP}
+	key := flowKey{k.forward, k.at.Src.Port(), k.DestQP}
 	switch {
 	case err != nil:
 		if k.snapped == 0 {
@@ -117,23 +117,9 @@ func (p *path) add(k *rocePacket, err error) {
 	case k.Opcode.Service() == ib.UD:
 		m := k.begin()
 		p.extend(m, k)
-		if k.cm.Kind != 0 {
-			p.manage(m, k)
-		}
 		p.deliver(m)
 	default:
 		p.flow(key).add(k)
-	}
-}
-
-// manage takes a message of the connection manager.
-func (p *path) manage(m *RoCEMessage, k *rocePacket) {
-	c := &k.cm
-	m.Type, m.Length, m.Data = TypeCM, uint64(len(c.PrivateData)), slices.Clone(c.PrivateData)
-	m.CM = &RoCECM{c.Kind.String(), c.LocalID, c.RemoteID, c.From, c.To, uint32(c.QPN), uint32(c.PSN), c.Reason, describeCM(c)}
-	if c.Kind == ib.CMRequest || c.Kind == ib.CMReply {
-		// The sender's QP starts anew. Between an address and itself all goes forward.
-		p.flows[flowKey{k.at.Dst.Addr() == p.summary.Ends[0], c.QPN}].forget()
 	}
 }
 

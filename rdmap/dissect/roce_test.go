@@ -96,7 +96,7 @@ func TestRoCESequences(t *testing.T) {
 	only := func(psn ib.PSN) []byte { return rc(ib.SendOnly, psn, 0) }
 	read := rc(ib.ReadRequest, 1, 0)
 	response := [][]byte{rc(ib.ReadResponseFirst, 1, 256), rc(ib.ReadResponseMiddle, 2, 256), rc(ib.ReadResponseLast, 3, 88)}
-	reply := between(2, 1, ib.Packet{Opcode: ib.UD.Op(ib.SendOnly), DestQP: 1, Payload: new(ib.CM{Kind: ib.CMReply, QPN: 9}).Append(nil)})
+	otherPort := wt.With(wt.With(only(1), 21, 1), bthAt+ib.BTHLen, 0, 0, 0, 0)
 	unaligned := between(1, 2, ib.Packet{Opcode: ib.RC.Op(ib.FetchAdd), Addr: 4})
 	for want, packets := range map[string][][]byte{
 		"send1:513 send1:513+retransmitted send4":      {first, middle, last, first, middle, last, only(4)},
@@ -109,7 +109,7 @@ func TestRoCESequences(t *testing.T) {
 		"send1 !gap send3 send2+retransmitted send4":   {only(1), only(3), only(2), only(4)},
 		"send16777215 send0":                           {only(ib.MaxPSN), only(0)},
 		"send1 send9000000+new_psn send9000001":        {only(1), only(9000000), only(9000001)},
-		"send5 cm0:196 send1":                          {only(5), reply, only(1)},
+		"send5 send1+no_icrc send6":                    {only(5), otherPort, only(6)},
 		"send1 other2 send7":                           {only(1), rc(0x1C, 2, 0), only(7)},
 		"ack70 send1:513":                              {first, rc(ib.Acknowledge, 70, 0), middle, last},
 
@@ -139,6 +139,7 @@ func TestRoCEDamage(t *testing.T) {
 	icrcAt := len(send) - ib.ICRCLen
 	for want, packets := range map[string][][]byte{
 		"!bad_crc send1:5":            {wt.With(send, icrcAt-5, 'x')},
+		"!bad_crc send1:5+unfinished": {wt.With(send, bthAt, byte(ib.SendFirst))},
 		"send1:5+no_icrc":             {wt.With(send, icrcAt, 0, 0, 0, 0)},
 		"send1:5+congestion":          {wt.With(send, 1, 3)},
 		"send1:5":                     {append(slices.Clone(send), "a trailer"...)},
