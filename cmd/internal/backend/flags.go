@@ -29,9 +29,6 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 		o.flags = emulopt.Values{}
 	}
 	for _, opt := range slices.Concat(own, emulopt.Table) {
-		if fs.Lookup(opt.Name) != nil {
-			continue // the command's own, such as rping's --address; the variable still sets the option
-		}
 		f := fs.VarPF(flag{o.flags, opt.Name, opt.Arg}, opt.Name, "", opt.Help)
 		if opt.Arg == "" {
 			f.NoOptDefVal = "true"
