@@ -106,6 +106,18 @@ func (c *cq) wreck(err error) {
 	c.group.Wake()
 }
 
+// freeSlots gives a QP that has been reset the slots of its completions that are still here.
+func (c *cq) freeSlots(q *qp) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i := range c.entries.Len() {
+		if e := c.entries.At(i); e.QP == q && (!e.recv || q.srq == nil) {
+			e.freed.Add(uint64(e.slots))
+			e.slots = 0
+		}
+	}
+}
+
 // overrun is wreck with an event. It returns err, or nil if the CQ had failed before.
 func (c *cq) overrun(err error) error {
 	if c.err != nil {

@@ -183,6 +183,9 @@ func (q *qp) reset() error {
 	q.observed()
 	s.Freed.Add(uint64(s.Credit()))
 	s.ForgetUnsignaled()
+	for _, c := range q.cqs() {
+		c.freeSlots(q)
+	}
 	if q.ep != nil {
 		q.ep.cancel(verbs.ErrDisconnected)
 	}
