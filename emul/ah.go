@@ -143,7 +143,7 @@ func (q *qp) checkAH(handle verbs.AH) error {
 	case err != nil:
 		return err
 	case h.closed.Load():
-		return check.Invalid("Dest.AH is closed")
+		return fmt.Errorf("Dest.AH is %w", verbs.ErrClosed)
 	case h.pd != q.pd:
 		return check.Invalid("Dest.AH belongs to another protection domain")
 	}

@@ -70,7 +70,7 @@ func (e *endpoint) CreateQP(domain verbs.PD, cfg verbs.QPConfig) (verbs.QP, erro
 	e.mu.Lock()
 	err := e.vacant()
 	e.mu.Unlock()
-	if err = cmp.Or(err, check.EndpointQP(&cfg)); err != nil {
+	if err = cmp.Or(err, check.EndpointQP(&e.dev.attr, &cfg)); err != nil {
 		return nil, fmt.Errorf("create QP: %w", err)
 	}
 	q, err := newQP(e.dev, domain, cfg, forEndpoint)

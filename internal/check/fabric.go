@@ -41,11 +41,12 @@ func qpType(dev *verbs.DeviceAttr, cfg *verbs.QPConfig) error {
 }
 
 // EndpointQP refuses what only PD.CreateQP takes.
-func EndpointQP(cfg *verbs.QPConfig) error {
-	if cfg.Type != verbs.RC || cfg.GID != (verbs.GIDEntry{}) {
-		return Invalid("an endpoint's QP is RC and has the endpoint's address; Type and GID are for PD.CreateQP")
+func EndpointQP(dev *verbs.DeviceAttr, cfg *verbs.QPConfig) error {
+	if cfg.Type == verbs.RC && cfg.GID == (verbs.GIDEntry{}) {
+		return nil
 	}
-	return nil
+	return first(Fabric(dev, "a QP with a Type or GID"),
+		Invalid("an endpoint's QP is RC and has the endpoint's address; Type and GID are for PD.CreateQP"))
 }
 
 // QPNum checks that a QP's number fits the wire.

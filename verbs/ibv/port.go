@@ -6,6 +6,7 @@ package ibv
 import "C"
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -132,7 +133,7 @@ func (d *device) defaultGID(table []verbs.GIDEntry) (verbs.GIDEntry, error) {
 	return entry, nil
 }
 
-// ownGID is the entry of the table that a config asks for.
+// ownGID is the entry of the table that a config asks for, which may give only its index.
 func (d *device) ownGID(want verbs.GIDEntry) (verbs.GIDEntry, error) {
 	table, err := d.gids()
 	switch {
@@ -141,7 +142,7 @@ func (d *device) ownGID(want verbs.GIDEntry) (verbs.GIDEntry, error) {
 	case want == verbs.GIDEntry{}:
 		return d.defaultGID(table)
 	}
-	i := slices.IndexFunc(table, func(e verbs.GIDEntry) bool { return e.Index == want.Index && e.GID == want.GID })
+	i := slices.IndexFunc(table, func(e verbs.GIDEntry) bool { return e.Index == want.Index && cmp.Or(want.GID, e.GID) == e.GID })
 	if i < 0 {
 		return want, check.Invalid("device %s has no GID %v at index %d; take an entry from GIDs or GIDFor", d.attr.Name, want.GID, want.Index)
 	}

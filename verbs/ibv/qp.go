@@ -72,7 +72,7 @@ func (d *device) createQP(e *endpoint, domain verbs.PD, cfg verbs.QPConfig) (q *
 		return nil, err
 	}
 	if e != nil {
-		err = check.EndpointQP(&cfg)
+		err = check.EndpointQP(&d.attr, &cfg)
 	} else {
 		cfg.GID, err = d.ownGID(cfg.GID)
 	}
