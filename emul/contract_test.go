@@ -1,6 +1,7 @@
 package emul_test
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"testing"
@@ -28,6 +29,8 @@ func contractCases() []contractCase {
 	plain := emul.DefaultProfile()
 	plain.Features, plain.Limits.MaxMessage, plain.Limits.MaxSGE, plain.Limits.MaxReadSGE = 0, 1<<20, 6, 2
 	memory := emultest.NewNetwork(emultest.NetworkConfig{})
+	roce, infiniBand := emul.Config{Fabric: verbs.RoCE}, emul.Config{Fabric: verbs.InfiniBand}
+	portableRoCE, memoryRoCE := emul.Config{Fabric: verbs.RoCE, Portable: true}, emul.Config{Fabric: verbs.RoCE, Network: memory}
 	on, off := emul.CRCOn, emul.CRCOff
 	return []contractCase{
 		{name: "CRC", client: emul.Config{CRC: on},
@@ -53,6 +56,10 @@ func contractCases() []contractCase {
 		{name: "InMemory,NoFeatures", host: "198.51.100.1",
 			client: emul.Config{Network: memory, Profile: &plain}, server: emul.Config{Network: memory, Profile: &plain},
 			want: verbs.MPAInfo{Revision: 2, CRC: true, RTR: "read"}},
+		{name: "RoCE", client: roce, server: roce},
+		{name: "InfiniBand", client: infiniBand, server: infiniBand},
+		{name: "RoCE,Portable", client: portableRoCE, server: portableRoCE},
+		{name: "RoCE,InMemory", host: "198.51.100.1", client: memoryRoCE, server: memoryRoCE},
 	}
 }
 
@@ -63,7 +70,7 @@ func contractBackend(cfg emul.Config) verbstest.Backend {
 func TestContract(t *testing.T) {
 	cases := contractCases()
 	if testing.Short() {
-		cases = []contractCase{cases[0], cases[3]}
+		cases = []contractCase{cases[0], cases[3], cases[9]}
 	}
 	for _, tc := range cases {
 		t.Run(tc.name, func(t *testing.T) {
@@ -87,6 +94,9 @@ func (tc contractCase) negotiated(t *testing.T) {
 	ln, err := openEmulator(t, tc.server).Listen(net.JoinHostPort(tc.host, "0"), verbs.ListenConfig{})
 	require.NoError(t, err)
 	client, server := dialAndAccept(t, openEmulator(t, tc.client), ln, ln.Addr().String(), verbs.ResolveConfig{})
+	for _, c := range []*verbs.Conn{client, server} {
+		require.Equal(t, cmp.Or(tc.client.Fabric, verbs.IWARP), c.Endpoint.Device().Attr().Transport)
+	}
 	require.Equal(t, tc.want, client.Endpoint.Info().MPA)
 	tc.want.SendMarkers, tc.want.RecvMarkers = tc.want.RecvMarkers, tc.want.SendMarkers
 	require.Equal(t, tc.want, server.Endpoint.Info().MPA)

@@ -27,6 +27,17 @@ func noAllocation(f *fixture, poll bool) {
 		{Op: verbs.OpWrite, SGL: whole(local), Remote: remote},
 		{Op: verbs.OpRead, SGL: whole(c.alloc(size)), Remote: remote},
 	}
+	allocatesNothing(c, s, poll, sends, recvs)
+}
+
+// allocatesNothing runs rounds in which c's sends use up s's receives.
+func allocatesNothing(c, s *end, poll bool, sends []verbs.SendWR, recvs []verbs.RecvWR) {
+	f, signaled := c.f, 0
+	for _, wr := range sends {
+		if wr.Flags&verbs.Unsignaled == 0 {
+			signaled++
+		}
+	}
 	wcs := make([]verbs.Completion, 1)
 	// The assertions allocate, so they run only when there is a failure to report.
 	check := func(err error) {
@@ -50,8 +61,12 @@ func noAllocation(f *fixture, poll bool) {
 	round := func() {
 		check(errOf(s.qp.PostRecv(recvs)))
 		check(errOf(c.qp.PostSend(sends)))
-		take(s.rcq, 2)
-		take(c.scq, 3)
+		take(s.rcq, len(recvs))
+		take(c.scq, signaled)
 	}
-	require.Zero(f, testing.AllocsPerRun(50, round), "allocations in a round of posts and completions")
+	rounds := 50
+	if c.ep == nil && c.emulated() {
+		rounds = 1000 // both devices dial, and the spare stream's setup may still be going on
+	}
+	require.Zero(f, testing.AllocsPerRun(rounds, round), "allocations in a round of posts and completions")
 }

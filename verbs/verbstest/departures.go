@@ -29,6 +29,9 @@ var (
 	overtakenRefusal   = departure{"rxe", "can deliver the peer's disconnect ahead of its refusal, and so flush the refused request"}
 	ignoresWindowRange = departure{"rxe", "checks a request against the range of a window's region, not the window's"}
 	refusesMisaligned  = departure{"rxe", "refuses to post a misaligned atomic"}
+	noLoopbackChecksum = departure{"rxe", "leaves out the IPv4 checksum of a datagram that stays on its device"}
+	replacesHopLimit   = departure{"rxe", "sends with the hop limit of the IP route, which Linux puts in place of the program's"}
+	dropsLongDatagram  = departure{"rxe", "completes a datagram that is longer than the MTU with success, and drops it"}
 )
 
 // departs reports whether the node's driver has the departure, and logs it.

@@ -115,6 +115,7 @@ func missingFeatures(f *fixture) {
 		{verbs.FeatureMaskedAtomics, post(verbs.OpMaskedFetchAdd, 0)},
 		{verbs.FeatureMaskedAtomics, post(verbs.OpMaskedCmpSwap, 0)},
 		{verbs.FeatureWriteImm, post(verbs.OpWriteImm, 1)},
+		{verbs.FeatureSendImm, func() error { return c.tryPost(verbs.SendWR{Op: verbs.OpSendImm}) }},
 		{verbs.FeatureImm64, post(verbs.OpWriteImm, 1<<32)},
 	} {
 		if !c.Features.Has(use.feature) {

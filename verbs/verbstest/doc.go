@@ -4,7 +4,8 @@
 // against the kernel.
 //
 // [Run] runs the suite. A test of an optional feature is skipped unless both
-// ends have it, and a device that lacks one must refuse it. Where a real driver
+// ends have it, and a device that lacks one must refuse it. The same holds for
+// what needs RoCE or InfiniBand, such as connecting by QP number. Where a real driver
 // departs from the RFCs or the API, the test logs the departure and excuses that
 // end alone; the emulator is never excused.
 //

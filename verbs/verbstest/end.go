@@ -2,6 +2,7 @@ package verbstest
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -17,7 +18,7 @@ import (
 // An end is one side of a connection. Its methods end the test if they fail.
 type end struct {
 	*node
-	ep       verbs.Endpoint
+	ep       verbs.Endpoint // nil for a QP from PD.CreateQP
 	peer     verbs.Peer
 	pd       verbs.PD
 	scq, rcq verbs.CQ
@@ -193,6 +194,14 @@ func barrier(from, to *end) {
 // ended waits for the connection to end, and returns why.
 func (e *end) ended() error {
 	e.f.Helper()
+	if e.ep == nil {
+		require.NoError(e.f, e.f.spin(func() (bool, error) {
+			state, err := e.qp.State()
+			return state == verbs.QPError, err
+		}), "waiting for the QP to end on %s", e.Name)
+		require.Error(e.f, e.qp.Err(), "QP.Err in the state ERR")
+		return e.qp.Err()
+	}
 	select {
 	case <-e.ep.Done():
 	case <-e.f.ctx.Done():
@@ -214,13 +223,13 @@ func (e *end) failed() {
 
 // terminated checks that the responder ended the connection with a Terminate
 // whose "layer/type/code" is one of those given, and that each emulated end
-// says so.
+// says so. RoCE and InfiniBand have no Terminate.
 func terminated(requester, responder *end, codes ...string) {
 	f := requester.f
 	f.Helper()
 	for _, e := range []*end{requester, responder} {
 		err := e.ended()
-		if !e.emulated() {
+		if !e.emulated() || e.Transport != verbs.IWARP {
 			continue
 		}
 		var term *verbs.TerminateError
@@ -244,11 +253,17 @@ func (e *end) refused(wr verbs.SendWR, allowed ...verbs.Status) {
 		}
 	case e.departs(refusalIsFlush):
 		allowed = append(allowed, verbs.StatusFlushed)
-	case e.departs(overtakenRefusal):
+	case e.ep != nil && e.departs(overtakenRefusal):
 		if e.expect(e.scq, wr.ID, append(allowed, verbs.StatusFlushed)...).Status == verbs.StatusFlushed {
 			require.ErrorIs(e.f, e.ended(), verbs.ErrDisconnected, "only a disconnect excuses the flush")
 		}
 		return
 	}
 	e.expect(e.scq, wr.ID, allowed...)
+}
+
+// idle checks that no completion comes.
+func (e *end) idle(cq verbs.CQ, why string) {
+	e.f.Helper()
+	silent(e.f, func(ctx context.Context) (verbs.Completion, error) { return waitOne(ctx, cq) }, why)
 }

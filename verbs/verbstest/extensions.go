@@ -28,6 +28,7 @@ func immediate(f *fixture, also verbs.Features, imm uint64) {
 		wc := s.expect(s.rcq, 1, verbs.StatusOK)
 		f.equal(verbs.OpRecvImm, wc.Op)
 		f.equal(imm, wc.Imm)
+		f.equal(true, wc.HasImm, "HasImm")
 		f.equal(size, int(wc.Length), "bytes written")
 		f.holds(placed(size+1, 0, data[:size]), target.Bytes(), "the Write")
 		f.intact(unused)
@@ -37,8 +38,12 @@ func immediate(f *fixture, also verbs.Features, imm uint64) {
 
 func immediateSolicited(f *fixture) {
 	f.need(verbs.FeatureWriteImm)
+	solicits(f, verbs.OpWriteImm)
+}
+
+func solicits(f *fixture, op verbs.Opcode) {
 	c, s, channel := f.notified(nil)
-	wr := verbs.SendWR{Op: verbs.OpWriteImm, Remote: s.alloc(1).Remote()}
+	wr := verbs.SendWR{Op: op, Remote: s.alloc(1).Remote()}
 	s.recv(1, nil)
 	s.recv(2, nil)
 	f.ok(s.rcq.Arm(verbs.NotifySolicited))

@@ -27,6 +27,7 @@ type fixture struct {
 	client, server *node
 	ln             verbs.Listener
 	running        sync.WaitGroup
+	byNumber       bool // connect and pair use no endpoints
 }
 
 // A node is an open provider and its device for Config.Host.
@@ -35,6 +36,7 @@ type node struct {
 	provider verbs.Provider
 	driver   string
 	dev      verbs.Device
+	gid      verbs.GIDEntry // see hostGID
 	verbs.DeviceAttr
 }
 
@@ -193,9 +195,11 @@ type terms struct {
 	qp      verbs.QPConfig // each nil CQ means a new one
 	params  verbs.ConnParams
 	resolve verbs.ResolveConfig
-	prepare func(*end) // runs once the QP exists, before Connect or Accept
+	link    verbs.QPParams // takes the place of params in a connection by number
+	prepare func(*end)     // runs once the QP exists, before Connect or Accept
 }
 
+// newEnd makes a QP for ep, or if that is nil one with no endpoint.
 func (n *node) newEnd(ep verbs.Endpoint, tm terms) *end {
 	n.f.Helper()
 	e := &end{node: n, ep: ep, pd: tm.pd}
@@ -210,7 +214,12 @@ func (n *node) newEnd(ep verbs.Endpoint, tm terms) *end {
 		tm.qp.RecvCQ = n.newCQ(verbs.CQConfig{Depth: 2 * cmp.Or(tm.qp.RecvDepth, verbs.DefaultQueueDepth)})
 	}
 	e.scq, e.rcq = tm.qp.SendCQ, tm.qp.RecvCQ
-	e.qp = must(ep.CreateQP(e.pd, tm.qp))(n.f)
+	if ep != nil {
+		e.qp = must(ep.CreateQP(e.pd, tm.qp))(n.f)
+	} else {
+		tm.qp.GID = cmp.Or(tm.qp.GID, n.hostGID())
+		e.qp = must(e.pd.CreateQP(tm.qp))(n.f)
+	}
 	if tm.prepare != nil {
 		tm.prepare(e)
 	}
@@ -269,6 +278,9 @@ func (f *fixture) accept(r request, tm terms) (c, s *end) {
 
 func (f *fixture) connect(client, server terms) (c, s *end) {
 	f.Helper()
+	if f.byNumber {
+		return f.joined(client, server)
+	}
 	return f.accept(f.request(f.ctx, client), server)
 }
 

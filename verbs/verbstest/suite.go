@@ -40,6 +40,11 @@ type test struct {
 	run  func(f *fixture)
 }
 
+type group struct {
+	name  string
+	tests []test
+}
+
 // Run runs the suite as subtests of t. It counts the process's allocations,
 // goroutines and descriptors, so no other test may run in parallel with it.
 func Run(t *testing.T, cfg Config) {
@@ -57,14 +62,16 @@ func Run(t *testing.T, cfg Config) {
 	}
 
 	// The runtime and librdmacm open some descriptors once and for all.
-	within(t, &cfg, func(f *fixture) { barrier(f.pair()) })
+	var iwarp bool
+	within(t, &cfg, func(f *fixture) {
+		barrier(f.pair())
+		iwarp = f.client.Transport == verbs.IWARP
+	})
 	goroutines, descriptors := goleak.IgnoreCurrent(), countDescriptors()
 
-	for _, group := range []struct {
-		name  string
-		tests []test
-	}{
+	groups := []group{
 		{"Device", deviceTests},
+		{"Port", portTests},
 		{"Memory", memoryTests},
 		{"Setup", setupTests},
 		{"Teardown", teardownTests},
@@ -80,8 +87,22 @@ func Run(t *testing.T, cfg Config) {
 		{"Conn", connTests},
 		{"Concurrent", concurrentTests},
 		{"NoAllocation", allocationTests},
-	} {
+	}
+	needFabric := []group{
+		{"GID", gidTests},
+		{"SendImmediate", sendImmediateTests},
+		{"ByNumber", byNumberTests()},
+		{"RemoteError", remoteErrorTests},
+		{"Retry", retryTests},
+		{"Reset", resetTests},
+		{"UC", ucTests},
+		{"UD", udTests},
+	}
+	for i, group := range append(groups, needFabric...) {
 		t.Run(group.name, func(t *testing.T) {
+			if iwarp && i >= len(groups) {
+				t.Skip("needs RoCE or InfiniBand")
+			}
 			for _, tt := range group.tests {
 				t.Run(tt.name, func(t *testing.T) { within(t, &cfg, tt.run) })
 			}

@@ -166,7 +166,7 @@ func readSeesWrite(f *fixture) {
 
 func readsBeyondORD(f *fixture) {
 	const count, size = 24, 2000
-	two := terms{params: verbs.ConnParams{IRD: 2, ORD: 2}}
+	two := terms{params: verbs.ConnParams{IRD: 2, ORD: 2}, link: verbs.QPParams{IRD: 2, ORD: 2}}
 	c, s := f.connect(two, two)
 	data := pattern(count*size, 1)
 	source, sink := s.region(data, verbs.RemoteRead).Remote(), c.alloc(len(data))
