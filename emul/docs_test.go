@@ -42,8 +42,7 @@ func TestDocsNameRealTests(t *testing.T) {
 	names = regexp.MustCompile("`([A-Z]\\w+)/(\\w+)`").FindAllStringSubmatch(docs, -1)
 	require.NotEmpty(t, names)
 	for _, m := range names {
-		_, table, _ := strings.Cut(suite, "var "+strings.ToLower(m[1])+"Tests = ")
-		table, _, _ = strings.Cut(table, "\n}")
+		table := regexp.MustCompile(`(?is)\n(?:var|func) ` + m[1] + `Tests\b.*?\n}`).FindString(suite)
 		assert.True(t, strings.Contains(table, `{"`+m[2]+`",`), "the contract suite has no %s", m[0])
 	}
 }

@@ -8,10 +8,13 @@
 // whose address decides the device. [Dial] and [Accept] are the short path,
 // and return a [Conn] that owns its queues and has flow control.
 //
+// On RoCE and InfiniBand, [PD.CreateQP] also makes QPs that have no endpoint. They
+// connect by number, with [QP.Addr] and [QP.Connect], or send datagrams.
+//
 // # Rules
 //
 // A Send that finds no receive ends the connection, so post receives before
-// connecting or accepting.
+// connecting or accepting. Between QPs that connect by number it is retried.
 //
 // Posting copies the descriptors, but a buffer belongs to the device until its
 // work request completes, unless it was sent [Inline]. A queue slot is free
