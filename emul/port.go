@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// maxGIDs is the size of a GID table.
-	maxGIDs = 128
+	// MaxGIDs is the size of a GID table, of which [verbs.Device.GIDs] lists the part in use.
+	MaxGIDs = 128
 	// nominalGbps is that of four lanes of EDR. The real speed is TCP's.
 	nominalGbps = 100
 )
@@ -128,8 +128,8 @@ func (d *device) gidOf(addr netip.Addr) (verbs.GIDEntry, error) {
 	if e, ok := check.PickGID(table, addr.As16()); ok {
 		return e, nil
 	}
-	if len(table) >= maxGIDs {
-		return verbs.GIDEntry{}, fmt.Errorf("%w: the table's %d entries are in use", syscall.ENOSPC, maxGIDs)
+	if len(table) >= MaxGIDs {
+		return verbs.GIDEntry{}, fmt.Errorf("%w: the table's %d entries are in use", syscall.ENOSPC, MaxGIDs)
 	}
 	if err := d.p.checkLocal(addr); err != nil {
 		return verbs.GIDEntry{}, err

@@ -23,6 +23,7 @@
 	X(goQueryPort, struct ibv_context *, uint32_t, struct ibv_port_attr *) \
 	X(goQueryPortSpeed, struct ibv_context *, uint32_t, uint64_t *) \
 	X(goQueryGID, struct ibv_context *, uint32_t, uint32_t, struct ibv_gid_entry *) \
+	X(goQueryGIDTable, struct ibv_context *, struct ibv_gid_entry *, size_t, size_t, int *) \
 	X(goQueryPKey, struct ibv_context *, uint32_t, int, __be16 *) \
 	X(goTakeAsyncEvent, struct ibv_context *, struct ibv_async_event *) \
 	X(goAck, void *, unsigned) \
@@ -49,6 +50,11 @@
 	X(goModifyQP, struct ibv_qp *, struct ibv_qp_attr *, int) \
 	X(goQueryQP, struct ibv_qp *, struct ibv_qp_attr *, struct ibv_qp_init_attr *) \
 	X(goDestroyQP, struct ibv_qp *) \
+	X(goCreateAH, struct ibv_pd *, struct ibv_ah_attr *, struct ibv_ah **) \
+	X(goDestroyAH, struct ibv_ah *) \
+	X(goInitAHFromWC, struct ibv_context *, uint8_t, struct ibv_wc *, struct ibv_grh *, struct ibv_ah_attr *) \
+	X(goAttachMulticast, struct ibv_qp *, union ibv_gid *) \
+	X(goDetachMulticast, struct ibv_qp *, union ibv_gid *) \
 	X(goPostSend, struct ibv_qp *, struct ibv_send_wr **) \
 	X(goPostRecv, struct ibv_qp *, struct ibv_recv_wr **) \
 	X(goCMDevices, struct ibv_context ***, int *) \

@@ -86,6 +86,12 @@ func goCMCreateQP(c *C.struct_rdma_cm_id, pd *C.struct_ibv_pd, attr *C.struct_ib
 		if err == nil {
 			id.qp, err = d.createQP(&init)
 		}
+		if err == nil {
+			if err = id.qp.prepareForCM(C.RDMA_UDP_QKEY); err != nil {
+				_ = release(id.qp.c, id.qp.close()) // nothing has used it
+				id.qp = nil
+			}
+		}
 		if err != nil {
 			send.undo()
 			recv.undo()
@@ -98,8 +104,7 @@ func goCMCreateQP(c *C.struct_rdma_cm_id, pd *C.struct_ibv_pd, attr *C.struct_ib
 			c.recv_cq, c.recv_cq_channel = recv.cq.c, recv.channel.c
 		}
 		*attr, c.qp, c.pd = init, id.qp.c, d.c
-		id.qp.id, id.qp.attr.qp_access_flags = id, remoteAccess
-		id.qp.setState(C.IBV_QPS_INIT)
+		id.qp.id = id
 		return nil
 	})
 }

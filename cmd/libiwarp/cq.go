@@ -6,6 +6,7 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"encoding/binary"
 	"sync"
 	"unsafe"
@@ -216,6 +217,7 @@ var statuses = [...]C.enum_ibv_wc_status{
 
 var completedOps = [...]C.enum_ibv_wc_opcode{
 	verbs.OpSend:            C.IBV_WC_SEND,
+	verbs.OpSendImm:         C.IBV_WC_SEND,
 	verbs.OpSendInvalidate:  C.IBV_WC_SEND,
 	verbs.OpWrite:           C.IBV_WC_RDMA_WRITE,
 	verbs.OpWriteImm:        C.IBV_WC_RDMA_WRITE,
@@ -235,15 +237,18 @@ func translate(out *C.struct_ibv_wc, wc *verbs.Completion) {
 		opcode:   completedOps[wc.Op],
 		byte_len: C.uint32_t(wc.Length),
 		qp_num:   C.uint32_t(wc.QP.Num()),
+		src_qp:   C.uint32_t(wc.Source.Num),
+		slid:     C.uint16_t(wc.Source.LID),
+		sl:       C.uint8_t(wc.Source.ServiceLevel),
 	}
 	// cgo calls the union of imm_data and invalidated_rkey anon0.
 	switch {
 	case wc.Status != verbs.StatusOK:
 		// The program may well end as soon as it sees this.
 		if qp := lookup[queuePair](wc.QP); qp != nil {
-			qp.explain()
+			qp.explainCause(cmp.Or(wc.Cause, wc.QP.Err()))
 		}
-	case wc.Op == verbs.OpRecvImm:
+	case wc.Op == verbs.OpRecvImm, wc.HasImm:
 		out.wc_flags = C.IBV_WC_WITH_IMM
 		binary.BigEndian.PutUint32(out.anon0[:], uint32(wc.Imm))
 	case wc.Invalidated:
@@ -251,5 +256,8 @@ func translate(out *C.struct_ibv_wc, wc *verbs.Completion) {
 		binary.NativeEndian.PutUint32(out.anon0[:], uint32(wc.InvalidatedKey))
 	case wc.Op == verbs.OpFetchAdd, wc.Op == verbs.OpCmpSwap:
 		out.byte_len = 8
+	}
+	if wc.Source.HasGRH {
+		out.wc_flags |= C.IBV_WC_GRH
 	}
 }

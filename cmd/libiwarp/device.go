@@ -47,7 +47,7 @@ func listDevices() error {
 	for i, dev := range devs {
 		d := &device{c: &array[C.struct_iwarp_device](1)[0].device, dev: dev, attr: dev.Attr(), index: i}
 		d.c.node_type, d.c.transport_type = C.IBV_NODE_RNIC, C.IBV_TRANSPORT_IWARP
-		if d.attr.Transport != verbs.IWARP {
+		if d.hasFabric() {
 			d.c.node_type, d.c.transport_type = C.IBV_NODE_CA, C.IBV_TRANSPORT_IB
 		}
 		setString(d.c.name[:], d.attr.Name)
@@ -58,6 +58,9 @@ func listDevices() error {
 	}
 	return err
 }
+
+// hasFabric reports whether the device is RoCE or InfiniBand.
+func (d *device) hasFabric() bool { return d.attr.Transport != verbs.IWARP }
 
 // withDevice goes by name, so that a list from before a fork stays good.
 func withDevice(call string, c *C.struct_ibv_device, body func(*device) error) C.int {
@@ -70,7 +73,7 @@ func withDevice(call string, c *C.struct_ibv_device, body func(*device) error) C
 	})
 }
 
-// mac is a locally administered address, from which the GUID and GID derive.
+// mac is a locally administered address, from which the GUID and iWARP's GID derive.
 func (d *device) mac() [6]byte {
 	return [6]byte{2, 0, 0, 0, byte((d.index + 1) >> 8), byte(d.index + 1)}
 }
@@ -177,7 +180,10 @@ func goQueryDevice(c *C.struct_ibv_context, out *C.struct_ibv_device_attr) C.int
 		if out == nil {
 			return errNull
 		}
-		const plenty = 1 << 20 // the emulator does not count objects
+		const (
+			plenty   = 1 << 20 // the emulator does not count objects
+			ackDelay = 15      // 134 ms, as Soft-RoCE says
+		)
 		d, limits := ctx.device, &ctx.device.attr.Limits
 		*out = C.struct_ibv_device_attr{
 			node_guid:           d.guid(),
@@ -200,6 +206,11 @@ func goQueryDevice(c *C.struct_ibv_context, out *C.struct_ibv_device_attr) C.int
 			phys_port_cnt:       1,
 		}
 		setString(out.fw_ver[:], version.String())
+		if d.hasFabric() {
+			out.device_cap_flags |= C.IBV_DEVICE_CURR_QP_STATE_MOD | C.IBV_DEVICE_RC_RNR_NAK_GEN
+			out.max_ah, out.max_mcast_grp, out.max_mcast_qp_attach, out.max_total_mcast_qp_attach = plenty, plenty, plenty, plenty
+			out.local_ca_ack_delay = ackDelay
+		}
 		if d.attr.Features.Has(verbs.FeatureAtomics) {
 			out.atomic_cap = C.IBV_ATOMIC_HCA
 		}
@@ -210,55 +221,6 @@ func goQueryDevice(c *C.struct_ibv_context, out *C.struct_ibv_device_attr) C.int
 			out.max_mw = plenty
 			out.device_cap_flags |= C.IBV_DEVICE_MEM_WINDOW_TYPE_2B
 		}
-		return nil
-	})
-}
-
-//export goQueryPort
-func goQueryPort(c *C.struct_ibv_context, port C.uint32_t, out *C.struct_ibv_port_attr) C.int {
-	return with("ibv_query_port", c, func(ctx *deviceContext) error {
-		if port != onlyPort {
-			return syscall.EINVAL
-		}
-		const width1X, speedEDR, linkUp = 1, 32, 5
-		*out = C.struct_ibv_port_attr{
-			state:          C.IBV_PORT_ACTIVE,
-			max_mtu:        C.IBV_MTU_4096,
-			active_mtu:     C.IBV_MTU_1024, // the largest that fits Ethernet's 1500; TCP decides the real one
-			gid_tbl_len:    1,
-			pkey_tbl_len:   1,
-			port_cap_flags: C.IBV_PORT_CM_SUP,
-			max_msg_sz:     C.uint32_t(ctx.device.attr.Limits.MaxMessage),
-			max_vl_num:     1,
-			active_width:   width1X,
-			active_speed:   speedEDR,
-			phys_state:     linkUp,
-			link_layer:     C.IBV_LINK_LAYER_ETHERNET,
-		}
-		return nil
-	})
-}
-
-//export goQueryGID
-func goQueryGID(c *C.struct_ibv_context, port, index C.uint32_t, out *C.struct_ibv_gid_entry) C.int {
-	return with("ibv_query_gid", c, func(ctx *deviceContext) error {
-		if port != onlyPort || index != 0 || out == nil {
-			return syscall.EINVAL
-		}
-		*out = C.struct_ibv_gid_entry{port_num: onlyPort}
-		mac := ctx.device.mac()
-		copy(out.gid[:], mac[:])
-		return nil
-	})
-}
-
-//export goQueryPKey
-func goQueryPKey(c *C.struct_ibv_context, port C.uint32_t, index C.int, out *C.__be16) C.int {
-	return with("ibv_query_pkey", c, func(*deviceContext) error {
-		if port != onlyPort || index != 0 || out == nil {
-			return syscall.EINVAL
-		}
-		*out = 0xffff // the default partition, with full membership
 		return nil
 	})
 }

@@ -179,6 +179,10 @@ var eventTypes = map[verbs.EventType]C.enum_ibv_event_type{
 	verbs.EventPortActive:     C.IBV_EVENT_PORT_ACTIVE,
 	verbs.EventPortError:      C.IBV_EVENT_PORT_ERR,
 	verbs.EventDeviceFatal:    C.IBV_EVENT_DEVICE_FATAL,
+	verbs.EventQPEstablished:  C.IBV_EVENT_COMM_EST,
+	verbs.EventQPDrained:      C.IBV_EVENT_SQ_DRAINED,
+	verbs.EventGIDChange:      C.IBV_EVENT_GID_CHANGE,
+	verbs.EventLIDChange:      C.IBV_EVENT_LID_CHANGE,
 }
 
 // asyncEvent is the emulator's Event hook.
@@ -219,6 +223,9 @@ func goTakeAsyncEvent(c *C.struct_ibv_context, out *C.struct_ibv_async_event) C.
 	ev, err := ctx.events.take()
 	if err != nil {
 		return C.IWARP_AGAIN
+	}
+	if qp := lookup[queuePair](ev.element); qp != nil {
+		qp.explain() // the program may well end now
 	}
 	out.event_type = ev.kind
 	*(*unsafe.Pointer)(unsafe.Pointer(&out.element)) = ev.element

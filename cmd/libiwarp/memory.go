@@ -92,14 +92,28 @@ var rights = map[C.uint]verbs.Access{
 	C.IBV_ACCESS_MW_BIND:       verbs.WindowBind,
 }
 
-func access(flags C.uint) (a verbs.Access, err error) {
+// rightsIn ignores the flags that are no rights.
+func rightsIn(flags C.uint) (a verbs.Access) {
 	for flag, right := range rights {
 		if flags&flag != 0 {
 			a |= right
-			flags &^= flag
 		}
 	}
-	switch flags &^= C.IBV_ACCESS_OPTIONAL_RANGE | C.IBV_ACCESS_HUGETLB; {
+	return a
+}
+
+func flagsOf(a verbs.Access) (flags C.uint) {
+	for flag, right := range rights {
+		if a&right != 0 {
+			flags |= flag
+		}
+	}
+	return flags
+}
+
+func access(flags C.uint) (a verbs.Access, err error) {
+	a = rightsIn(flags)
+	switch flags &^= flagsOf(a) | C.IBV_ACCESS_OPTIONAL_RANGE | C.IBV_ACCESS_HUGETLB; {
 	case flags&C.IBV_ACCESS_ON_DEMAND != 0:
 		err = unsupported("IBV_ACCESS_ON_DEMAND")
 	case flags != 0:

@@ -8,6 +8,7 @@ package main
 // cgo cannot reach into unions.
 typedef __typeof__(((struct ibv_send_wr *)0)->wr.rdma) wr_rdma;
 typedef __typeof__(((struct ibv_send_wr *)0)->wr.atomic) wr_atomic;
+typedef __typeof__(((struct ibv_send_wr *)0)->wr.ud) wr_ud;
 typedef __typeof__(((struct ibv_send_wr *)0)->bind_mw) wr_bind;
 */
 import "C"
@@ -168,6 +169,8 @@ func (qp *queuePair) fillSend(wr *verbs.SendWR, c *C.struct_ibv_send_wr) (err er
 	switch c.opcode {
 	case C.IBV_WR_SEND:
 		wr.Op = verbs.OpSend
+	case C.IBV_WR_SEND_WITH_IMM:
+		wr.Op, wr.Imm = verbs.OpSendImm, uint64(binary.BigEndian.Uint32(c.anon0[:]))
 	case C.IBV_WR_SEND_WITH_INV:
 		wr.Op, wr.Invalidate = verbs.OpSendInvalidate, verbs.RKey(binary.NativeEndian.Uint32(c.anon0[:]))
 	case C.IBV_WR_RDMA_WRITE:
@@ -192,10 +195,14 @@ func (qp *queuePair) fillSend(wr *verbs.SendWR, c *C.struct_ibv_send_wr) (err er
 		wr.Op = verbs.OpBindMW
 		wr.Bind, err = bind(b.mw, b.rkey, &b.bind_info)
 		return err
-	case C.IBV_WR_SEND_WITH_IMM:
-		return unsupported("IBV_WR_SEND_WITH_IMM, which iWARP lacks,")
 	default:
 		return unsupported(fmt.Sprintf("opcode %d", c.opcode))
+	}
+	if qp.init.qp_type == C.IBV_QPT_UD && check.Op(wr.Op).UD {
+		to := (*C.wr_ud)(unsafe.Pointer(&c.wr))
+		if wr.Dest, err = destination(to.ah, to.remote_qpn, to.remote_qkey); err != nil {
+			return err
+		}
 	}
 	// Adapters ignore these two flags where they mean nothing.
 	if c.send_flags&C.IBV_SEND_INLINE != 0 && check.Op(wr.Op).Kind == check.Data {

@@ -128,19 +128,19 @@ func testCases(t *testing.T, emulated runner) {
 	// The cases that are not listed must print nothing.
 	says := map[string]string{
 		"chains":                            `^iwarp: ibv_post_send: .*100 SGEs.*\n$`,
-		"no_receive":                        `(?m)^iwarp: the connection with 127\.0\.0\.1:\d+ failed: .*no receive posted`,
+		"no_receive":                        `(?m)^iwarp: the connection with 127\.0\.0\.1:\d+ failed: .*no receive posted.*--fabric roce`,
 		"bad_remote_key":                    `^(iwarp: the connection with \S+ failed: .*\n){2}$`,
 		"bad_local_address":                 `(?m)^iwarp: the connection with \S+ failed: `,
 		"overrun":                           `^iwarp: ibv_poll_cq: .*overrun.*\n$`,
 		"shared_receives":                   `^iwarp: ibv_destroy_srq: .*in use.*\n$`,
 		"windows":                           `^iwarp: ibv_dereg_mr: .*in use.*\n$`,
 		"misuse":                            `(?m)^iwarp: ibv_reg_mr: .*not all writable`,
-		"unsupported":                       `(?m)^iwarp: ibv_create_ah is not supported$`,
+		"unsupported":                       `(?m)^iwarp: ibv_create_ah: .*--fabric roce`,
 		"life_cycle":                        `^iwarp: rdma_connect: .*IRD is 200.*\n$`,
 		"nobody_listens":                    `^iwarp: no connection with \S+: .*refused.*\n$`,
 		"not_listening_again":               `^(iwarp: no connection with .*\n)?$`, // rejected, or too late even for that
-		"own_qps":                           `(?m)^iwarp: ibv_modify_qp: connecting a QP without rdma_cm`,
-		"qp_attributes":                     `^iwarp: ibv_modify_qp: .*mask.*\niwarp: ibv_modify_qp: an alternate path.*\n$`,
+		"own_qps":                           `(?m)^iwarp: ibv_modify_qp: .*connecting a QP without rdma_cm.*--fabric roce`,
+		"qp_attributes":                     `^iwarp: ibv_modify_qp: .*mask.*\niwarp: ibv_modify_qp: .*an alternate path.*\n$`,
 		"no_sigpipe":                        `^(iwarp: .*connection lost.*\n)*$`,
 		"exit_gives_up_on_a_deaf_peer":      `^iwarp: exiting with 1 send request\(s\) unfinished.*\n$`,
 		"exit_gives_up_on_a_completed_send": `^iwarp: close the connection to \S+: sent data may not have arrived: .*\n$`,
@@ -165,7 +165,7 @@ func testCases(t *testing.T, emulated runner) {
 				calls := regexp.MustCompile(`(?m)^\w+$`).FindAllString(out, -1)
 				require.NotEmpty(t, calls)
 				for _, call := range calls {
-					assert.Len(t, regexp.MustCompile(`(?m)^iwarp: `+call+`\b.* not supported$`).FindAllString(out, -1), 1, call)
+					assert.Len(t, regexp.MustCompile(`(?m)^iwarp: `+call+`\b.*( not supported$|--fabric roce)`).FindAllString(out, -1), 1, call)
 				}
 			}
 		})

@@ -95,26 +95,37 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_
 EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries, size_t max,
 				    uint32_t flags, size_t size)
 {
-	int err = max ? _ibv_query_gid_ex(context, 1, 0, entries, flags, size) : EINVAL;
+	int count = 0, err = flags || size < sizeof(*entries) ? EINVAL : CALL(goQueryGIDTable, context, entries, max, size, &count);
 
-	return err ? -err : 1;
+	return err ? -(errno = err) : count;
+}
+
+// The older calls give zeros for an empty entry.
+static int gid_or_zero(struct ibv_context *context, uint8_t port, unsigned index, struct ibv_gid_entry *entry)
+{
+	*entry = (struct ibv_gid_entry){ 0 };
+	return SYSCALL(goQueryGID, context, port, index, entry) && errno != ENODATA ? -1 : 0;
 }
 
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry;
 
-	if (SYSCALL(goQueryGID, context, port, index, &entry))
+	if (gid_or_zero(context, port, index, &entry))
 		return -1;
 	*gid = entry.gid;
 	return 0;
 }
 
-// Private to rdma-core, whose ibv_devinfo calls it. 0 is the type that is not RoCE v2.
+// Private to rdma-core, whose ibv_devinfo calls it. The type is 1 for RoCE v2, and otherwise 0.
 EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, int *type)
 {
-	*type = 0;
-	return ibv_query_gid(context, port, index, &(union ibv_gid){ 0 });
+	struct ibv_gid_entry entry;
+
+	if (gid_or_zero(context, port, index, &entry))
+		return -1;
+	*type = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
+	return 0;
 }
 
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
@@ -150,10 +161,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 
 EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 {
-	enum ibv_event_type type = event->event_type;
-
-	if (type != IBV_EVENT_DEVICE_FATAL && type != IBV_EVENT_PORT_ACTIVE && type != IBV_EVENT_PORT_ERR)
-		CALL(goAck, event->element.qp, 1); // or its CQ or SRQ
+	TRY(goAck, event->element.qp, 1); // or its CQ or SRQ; a port's number names no object
 }
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -288,4 +296,40 @@ EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
 	return CALL(goDestroyQP, qp);
+}
+
+EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	return MAKE(struct ibv_ah *, goCreateAH, pd, attr);
+}
+
+EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *wc, struct ibv_grh *grh,
+			       struct ibv_ah_attr *attr)
+{
+	return SYSCALL(goInitAHFromWC, context, port, wc, grh, attr);
+}
+
+EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh, uint8_t port)
+{
+	struct ibv_ah_attr attr;
+
+	return ibv_init_ah_from_wc(pd ? pd->context : NULL, port, wc, grh, &attr) ? NULL : ibv_create_ah(pd, &attr);
+}
+
+EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
+{
+	return CALL(goDestroyAH, ah);
+}
+
+// A group is known by its GID alone.
+EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *group, uint16_t lid)
+{
+	(void)lid;
+	return CALL(goAttachMulticast, qp, (union ibv_gid *)group);
+}
+
+EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *group, uint16_t lid)
+{
+	(void)lid;
+	return CALL(goDetachMulticast, qp, (union ibv_gid *)group);
 }
