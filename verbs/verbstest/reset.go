@@ -16,6 +16,7 @@ var resetTests = []test{
 	{"KeepsCompletions", resetKeepsCompletions},
 	{"KeepsCause", resetKeepsCause},
 	{"ToAnotherPeer", resetToAnotherPeer},
+	{"IgnoresLateAnswer", resetIgnoresAnswer},
 	{"LeavesSRQ", resetLeavesSRQ},
 	{"UD", resetDatagrams},
 	{"UnderTraffic", resetUnderTraffic},
@@ -114,6 +115,29 @@ func resetToAnotherPeer(f *fixture) {
 	transfer(c, s, verbs.OpRead, 5000)
 	transfer(s, c, verbs.OpWrite, 5000)
 	f.empty(first.rcq)
+}
+
+// The emulator numbers each side's attempts in a byte, and the rounds take the two
+// through every difference.
+func resetIgnoresAnswer(f *fixture) {
+	rounds := 2
+	if f.client.emulated() {
+		rounds = 256
+	}
+	c, s := f.joined(terms{}, terms{})
+	beside, its := f.joined(terms{}, terms{})
+	write := verbs.SendWR{Op: verbs.OpWrite, Flags: verbs.Unsignaled, Remote: s.alloc(1).Remote()}
+	for range rounds {
+		c.post(write)
+		c.reset()
+		barrier(beside, its) // so the answer has come
+		for range 2 {
+			s.reset()
+			s.join(c, verbs.QPParams{})
+		}
+		c.join(s, verbs.QPParams{})
+		barrier(s, c)
+	}
 }
 
 func resetLeavesSRQ(f *fixture) {

@@ -136,7 +136,7 @@ func (q *QP) Enter(to verbs.QPState) {
 	switch {
 	case to == verbs.QPReset:
 		q.stop(nil)
-		q.Attr, q.heard = Attr{MTU: PortMTU}, false
+		q.Attr, q.heard, q.responder = Attr{MTU: PortMTU}, false, ib.Responder{}
 	case to == verbs.QPReadyToReceive:
 		q.responder.Expect(q.RecvPSN)
 		if q.service != ib.UD && q.dedicated == nil {

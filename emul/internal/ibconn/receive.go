@@ -177,7 +177,9 @@ func (s *stream) admits(q *QP, e *ib.Envelope, p *ib.Packet) (ib.Refusal, string
 	case q.service != p.Opcode.Service():
 		return forGood, fmt.Sprintf("the peer's QP is of type %v", q.service)
 	case q.state < verbs.QPReadyToReceive:
-		q.responder.Refuse(e) // in case it gets ready in the middle of the attempt
+		if !p.Opcode.Traits().Has(ib.IsResponse) { // whose attempt is this side's
+			q.responder.Refuse(e) // in case it gets ready in the middle of the attempt
+		}
 		return ib.RefusedForNow, fmt.Sprintf("the peer's QP is still in %v", q.state)
 	case q.state == verbs.QPError:
 		return forGood, "the peer's QP is in the error state"
