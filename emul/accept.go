@@ -7,6 +7,7 @@ import (
 
 	"github.com/goiwarp/iwarp/emul/internal/link"
 	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -29,11 +30,19 @@ type request interface {
 
 func (e *passive) Peer() verbs.Peer { return e.request.peer(e) }
 
+// setupAttr is the device's attributes as they apply to the request.
+func (e *passive) setupAttr() *verbs.DeviceAttr {
+	if r, ok := e.request.(*fabricRequest); ok && r.theirs.Service == ib.UD {
+		return check.Setup(&e.dev.attr, verbs.UD)
+	}
+	return &e.dev.attr
+}
+
 func (e *passive) Accept(params verbs.ConnParams) error {
 	var reply mpa.Frame
 	var start func() error
 	_, err := e.claim(func(q *qp) (err error) {
-		if err = check.Accept(&e.dev.attr, &params, e.Peer()); err == nil {
+		if err = check.Accept(e.setupAttr(), &params, e.Peer()); err == nil {
 			reply, start, err = e.request.accept(e, q, params)
 		}
 		return err
@@ -85,7 +94,7 @@ func (e *passive) Reject(privateData []byte) error {
 	if e.closed.Load() {
 		return e.errClosed("reject")
 	}
-	err := check.PrivateData(privateData, e.dev.attr.Limits.MaxRejectData)
+	err := check.PrivateData(privateData, e.setupAttr().Limits.MaxRejectData)
 	if err == nil {
 		err = fits(e.request.rejection(e, privateData))
 	}

@@ -77,7 +77,7 @@ func (p *Provider) resolve(ctx context.Context, address string, cfg verbs.Resolv
 func (e *active) Connect(ctx context.Context, params verbs.ConnParams) (verbs.Peer, error) {
 	var connect func(context.Context) (verbs.Peer, error)
 	q, err := e.claim(func(q *qp) (err error) {
-		switch err = check.Connect(&e.dev.attr, &params); {
+		switch err = check.Connect(check.Setup(&e.dev.attr, q.cfg.Type), &params); {
 		case err != nil:
 		case q.fabric == nil:
 			connect, err = e.planIWARP(q, params)

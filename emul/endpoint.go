@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"github.com/goiwarp/iwarp/emul/internal/iwarpconn"
 	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -27,12 +30,19 @@ type endpoint struct {
 	terms   *fabricTerms // on RoCE and InfiniBand, once the peer has spoken
 	// unmanaged is set if the program takes the QP through its states.
 	unmanaged bool
+	// After AttachNumber, these are what holds the connection, and what the peer is told.
+	standIn   []io.Closer
+	announced ib.QPN
+
+	ackTimeout  atomic.Uint32
+	established chan struct{} // closed under the QP's lock
 
 	conn *iwarpconn.Conn // under the QP's lock; nil until connected
 }
 
 func (e *endpoint) init(d *device, local, remote netip.AddrPort) {
-	e.dev, e.local, e.remote = d, local, remote
+	e.dev, e.local, e.remote, e.established = d, local, remote, make(chan struct{})
+	e.ackTimeout.Store(cmTimeout)
 	e.life, e.cancel = context.WithCancelCause(context.Background())
 }
 
@@ -90,7 +100,7 @@ func (e *endpoint) CreateQP(domain verbs.PD, cfg verbs.QPConfig) (verbs.QP, erro
 func Attach(ep verbs.Endpoint, queuePair verbs.QP) error { return attach(ep, queuePair, false) }
 
 // AttachUnmanaged is Attach for a program that takes the QP through its states
-// itself, with [ConnectionAttr] and [ModifyQP].
+// itself, with [ConnectionAttr] and [ModifyQP]. After Connect, it calls [Establish].
 func AttachUnmanaged(ep verbs.Endpoint, queuePair verbs.QP) error { return attach(ep, queuePair, true) }
 
 type anyEndpoint interface {
@@ -209,4 +219,8 @@ func (e *endpoint) release(byProvider bool) {
 		_ = q.close(byProvider) // nothing keeps a QP busy
 	}
 	e.finish(verbs.ErrDisconnected)
+	e.mu.Lock()
+	standIn := e.standIn
+	e.mu.Unlock()
+	closeBackward(standIn)
 }

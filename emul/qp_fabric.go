@@ -186,8 +186,11 @@ func (q *qp) reset() error {
 	for _, c := range q.cqs() {
 		c.freeSlots(q)
 	}
-	if q.ep != nil {
-		q.ep.cancel(verbs.ErrDisconnected)
+	if e := q.ep; e != nil {
+		e.mu.Lock()
+		e.qp = nil // so that its Close leaves the QP to its next use
+		e.cancel(verbs.ErrDisconnected)
+		e.mu.Unlock()
 	}
 	q.silent, q.ended, q.ep, f.attr, f.sendFailure = false, false, nil, QPAttr{}, nil
 	q.cause.Store(nil)

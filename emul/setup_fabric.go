@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/goiwarp/iwarp/emul/internal/ibconn"
 	"github.com/goiwarp/iwarp/emul/internal/link"
@@ -32,14 +34,10 @@ type fabricTerms struct {
 // are the peer's address. A passive endpoint has them at once, and an active one
 // after Connect.
 func ConnectionAttr(ep verbs.Endpoint) (QPAttr, verbs.QPType, error) {
-	end, err := own[anyEndpoint](nil, "the endpoint", ep)
-	if err == nil {
-		err = check.Fabric(&end.device().attr, "a connection's QP attributes")
-	}
+	e, err := fabricEndpoint(ep, "a connection's QP attributes")
 	if err != nil {
 		return QPAttr{}, 0, err
 	}
-	e := end.base()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if p, ok := ep.(*passive); ok && e.terms == nil {
@@ -54,30 +52,25 @@ func ConnectionAttr(ep verbs.Endpoint) (QPAttr, verbs.QPType, error) {
 	return e.terms.attr, e.terms.kind, nil
 }
 
-// setupOf is what a side says of its QP.
-func setupOf(q *qp, psn verbs.PSN, params verbs.ConnParams) ib.Setup {
-	return ib.Setup{
+// setupOf is what a side says of its QP. It needs e.mu.
+func (e *endpoint) setupOf(q *qp, psn verbs.PSN, params verbs.ConnParams) ib.Setup {
+	s := ib.Setup{
 		Purpose: ib.Connect, Service: services[q.cfg.Type], QPN: ib.QPN(q.num), PSN: ib.PSN(psn), QKey: q.fabric.qkey.Load(),
 		MTU: ibconn.PortMTU, IRD: uint8(params.IRD), ORD: uint8(params.ORD),
 		RetryCount: uint8(params.RetryCount), RNRRetryCount: uint8(params.RNRRetryCount),
 	}
+	if e.standIn != nil {
+		s.QPN = e.announced
+	}
+	return s
 }
 
 // termsWith gives the attributes of a QP whose peer said theirs.
 func (e *endpoint) termsWith(t *link.Transport, theirs *ib.Setup, psn verbs.PSN, ird, ord int, retries uint8) *fabricTerms {
-	d := e.dev
-	source, ok := check.PickGID(d.fabric.GIDs(), t.Local.Addr().As16())
-	peer := verbs.QPAddr{GID: t.Remote.Addr().As16(), LID: d.lid}
-	if !ok {
-		source, _ = d.source(verbs.GIDEntry{})
-	}
-	if d.lid != 0 && t.Remote.Addr().IsLoopback() {
-		peer.GID = ibconn.GIDOf(d.lid)
-	}
 	return &fabricTerms{kind: verbs.QPType(slices.Index(services[:], theirs.Service)), attr: QPAttr{
-		Access: check.RemoteAccess, Port: 1, QKey: verbs.QKey(theirs.QKey), Route: d.routeTo(source, peer, verbs.Route{HopLimit: 64}),
+		Access: check.RemoteAccess, Port: 1, QKey: verbs.QKey(theirs.QKey), Route: e.dev.routeBetween(t.Local.Addr(), t.Remote.Addr()),
 		MTU: theirs.MTU.Bytes(), DestQP: uint32(theirs.QPN), RecvPSN: psn, SendPSN: verbs.PSN(theirs.PSN), IRD: ird, ORD: ord,
-		Timeout: cmTimeout, RetryCount: retries, RNRRetryCount: theirs.RNRRetryCount,
+		Timeout: uint8(e.ackTimeout.Load()), RetryCount: retries, RNRRetryCount: theirs.RNRRetryCount,
 	}}
 }
 
@@ -98,10 +91,12 @@ func parseConnect(f *mpa.Frame) (s ib.Setup, data []byte, err error) {
 
 // planFabric returns the rest of a Connect whose params package check has settled.
 func (e *active) planFabric(q *qp, params verbs.ConnParams) func(context.Context) (verbs.Peer, error) {
+	psn, limits := randomPSN(), &check.Setup(&e.dev.attr, q.cfg.Type).Limits
+	ours := e.setupOf(q, psn, params)
+	ours.Confirms = e.unmanaged && q.cfg.Type != verbs.UD
+	request := e.dev.fabric.Frame(ours, params.PrivateData)
 	return func(ctx context.Context) (verbs.Peer, error) {
-		psn := randomPSN()
-		request := e.dev.fabric.Frame(setupOf(q, psn, params), params.PrivateData)
-		t, reply, err := e.ask(ctx, request)
+		t, reply, err := e.askListener(ctx, request)
 		if err != nil {
 			return verbs.Peer{}, err
 		}
@@ -110,7 +105,7 @@ func (e *active) planFabric(q *qp, params verbs.ConnParams) func(context.Context
 		case err != nil:
 			err = fmt.Errorf("%w: the peer's Reply is malformed: %w", verbs.ErrProtocol, err)
 		case reply.Reject:
-			err = &verbs.RejectError{Peer: fabricPeer(&theirs, data, rejectData)}
+			err = &verbs.RejectError{Peer: fabricPeer(&theirs, data, limits.MaxRejectData)}
 		case theirs.Service != services[q.cfg.Type]:
 			err = fmt.Errorf("the peer's QP is %v, not %v: %w", theirs.Service, q.cfg.Type, syscall.ECONNREFUSED)
 		default:
@@ -120,14 +115,27 @@ func (e *active) planFabric(q *qp, params verbs.ConnParams) func(context.Context
 			t.Drop(false)
 			return verbs.Peer{}, err
 		}
-		limits := &e.dev.attr.Limits
 		terms := e.termsWith(t, &theirs, psn, min(int(theirs.ORD), limits.MaxIRD), min(int(theirs.IRD), params.ORD), uint8(params.RetryCount))
-		return fabricPeer(&theirs, data, acceptData), e.establishFabric(q, t, terms, request.CRC || reply.CRC)
+		return fabricPeer(&theirs, data, limits.MaxAcceptData), e.establishFabric(q, t, terms, request.CRC || reply.CRC, ours.Confirms)
 	}
 }
 
-// establishFabric hands a transport whose setup is over to the QP.
-func (e *endpoint) establishFabric(q *qp, t *link.Transport, terms *fabricTerms, crc bool) error {
+// askListener is ask, for which a listener that declines is no better than none.
+func (e *active) askListener(ctx context.Context, request mpa.Frame) (*link.Transport, mpa.Frame, error) {
+	for start := time.Now(); ; time.Sleep(redialPause) {
+		t, reply, err := e.ask(ctx, request)
+		if s, _, _ := ib.ParseSetup(reply.PrivateData); err != nil || s.Purpose != ib.Declined {
+			return t, reply, err
+		}
+		if t.Drop(false); time.Since(start) >= e.p.cfg.RefusedWait {
+			return nil, reply, fmt.Errorf("the listener is for another type of QP or address family: %w", syscall.ECONNREFUSED)
+		}
+	}
+}
+
+// establishFabric hands a transport whose setup is over to the QP. If confirms is set,
+// the active side has yet to say that it is ready.
+func (e *endpoint) establishFabric(q *qp, t *link.Transport, terms *fabricTerms, crc, confirms bool) error {
 	e.mu.Lock()
 	e.local, e.terms, e.info = t.Local, terms, verbs.ConnInfo{IRD: terms.attr.IRD, ORD: terms.attr.ORD}
 	unmanaged := e.unmanaged
@@ -142,12 +150,16 @@ func (e *endpoint) establishFabric(q *qp, t *link.Transport, terms *fabricTerms,
 		return context.Cause(e.life)
 	case q.cfg.Type == verbs.UD:
 		t.Drop(false)
+		e.setEstablished()
 		return nil
 	case !unmanaged && f.State() > verbs.QPInit:
 		t.Drop(false)
 		return check.Invalid("the QP is in state %v, so it has been connected already", f.State())
 	}
-	if f.Dedicate(t, crc); unmanaged || q.ended {
+	if !confirms {
+		e.setEstablished()
+	}
+	if f.Dedicate(t, crc, e.setEstablished); unmanaged || q.ended {
 		return nil
 	}
 	return q.connect(terms.attr)
@@ -159,6 +171,8 @@ type fabricRequest struct {
 	data   []byte
 	crc    bool
 	psn    verbs.PSN // ours
+
+	declined atomic.Bool
 }
 
 func readFabricRequest(f mpa.Frame) (request, error) {
@@ -166,7 +180,9 @@ func readFabricRequest(f mpa.Frame) (request, error) {
 	return &fabricRequest{theirs: s, data: data, crc: f.CRC, psn: randomPSN()}, err
 }
 
-func (r *fabricRequest) peer(*passive) verbs.Peer { return fabricPeer(&r.theirs, r.data, connectData) }
+func (r *fabricRequest) peer(e *passive) verbs.Peer {
+	return fabricPeer(&r.theirs, r.data, e.setupAttr().Limits.MaxConnectData)
+}
 
 func (r *fabricRequest) terms(e *passive, params verbs.ConnParams) *fabricTerms {
 	return e.termsWith(e.t, &r.theirs, r.psn, params.IRD, min(params.ORD, int(r.theirs.IRD)), r.theirs.RetryCount)
@@ -178,13 +194,17 @@ func (r *fabricRequest) accept(e *passive, q *qp, params verbs.ConnParams) (mpa.
 	}
 	terms := r.terms(e, params)
 	params.ORD = terms.attr.ORD
-	reply := e.dev.fabric.Frame(setupOf(q, r.psn, params), params.PrivateData)
+	reply := e.dev.fabric.Frame(e.setupOf(q, r.psn, params), params.PrivateData)
 	reply.Reply = true
-	return reply, func() error { return e.establishFabric(q, e.t, terms, r.crc || reply.CRC) }, nil
+	return reply, func() error { return e.establishFabric(q, e.t, terms, r.crc || reply.CRC, r.theirs.Confirms) }, nil
 }
 
 func (r *fabricRequest) rejection(e *passive, privateData []byte) mpa.Frame {
-	reply := e.p.devices[0].fabric.Frame(ib.Setup{Purpose: ib.Connect}, privateData) // e may have no device
+	purpose := ib.Connect
+	if r.declined.Load() {
+		purpose = ib.Declined
+	}
+	reply := e.p.devices[0].fabric.Frame(ib.Setup{Purpose: purpose}, privateData) // e may have no device
 	reply.Reply, reply.Reject = true, true
 	return reply
 }

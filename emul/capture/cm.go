@@ -12,6 +12,7 @@ type manager struct {
 	requested    bool
 	datagrams    bool // the request only asks for the number of a UD QP
 	qps          [2]ib.QPN
+	confirms     bool // the initiator sends its own ready-to-use
 	connected    bool
 	disconnected [2]bool // that side's request awaits its reply
 }
@@ -32,11 +33,11 @@ func (s *fabricStream) setup(from side, f *mpa.Frame) {
 	}
 	m.qps[from] = setup.QPN
 	if !f.Reply {
-		m.requested, m.datagrams = true, setup.Service == ib.UD
+		m.requested, m.datagrams, m.confirms = true, setup.Service == ib.UD, setup.Confirms
 	}
 	var comment string
 	reason, status := uint16(ib.RejectByProgram), uint16(ib.ResolveRejected)
-	if setup.Purpose == ib.Mismatch {
+	if setup.Purpose == ib.Mismatch || setup.Purpose == ib.Declined {
 		cm.PrivateData, comment, reason, status = nil, quote(rest), ib.RejectNoListener, ib.ResolveNoListener
 	}
 	switch {
@@ -54,7 +55,7 @@ func (s *fabricStream) setup(from side, f *mpa.Frame) {
 		cm.Kind, m.connected = ib.CMReply, true
 	}
 	s.manage(from, cm, comment)
-	if cm.Kind == ib.CMReply {
+	if cm.Kind == ib.CMReply && !m.confirms {
 		// TCP makes a third step needless, so nothing on the stream stands for it.
 		s.manage(from.peer(), ib.CM{Kind: ib.CMReadyToUse}, "")
 	}

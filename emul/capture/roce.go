@@ -60,6 +60,8 @@ func (s *fabricStream) unit(from side, b []byte) {
 	switch {
 	case e.Refusal == ib.Disconnected:
 		s.disconnect(from, reason)
+	case e.Refusal == ib.Ready:
+		s.manage(from, ib.CM{Kind: ib.CMReadyToUse}, "")
 	case e.Refusal != 0:
 		s.refusal = fmt.Sprintf("Before this, QP %v got no answer to PSN %v. %s", p.DestQP, p.PSN, reason)
 	case p.Opcode.Service() == ib.UD:

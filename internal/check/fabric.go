@@ -49,6 +49,17 @@ func EndpointQP(dev *verbs.DeviceAttr, cfg *verbs.QPConfig) error {
 		Invalid("an endpoint's QP is RC and has the endpoint's address; Type and GID are for PD.CreateQP"))
 }
 
+// Setup gives dev as it applies to rdma_cm's setup for a type of QP. The messages that
+// ask for a UD QP's address have other room for private data.
+func Setup(dev *verbs.DeviceAttr, kind verbs.QPType) *verbs.DeviceAttr {
+	if kind != verbs.UD {
+		return dev
+	}
+	ud := *dev
+	ud.Limits.MaxConnectData, ud.Limits.MaxAcceptData, ud.Limits.MaxRejectData = 180, 136, 136
+	return &ud
+}
+
 // QPNum checks that a QP's number fits the wire.
 func QPNum(n uint32) error {
 	if ib.QPN(n) > ib.MulticastQPN {

@@ -53,6 +53,8 @@ const (
 	// Disconnected is no refusal, but rdma_cm's disconnect request. It has a reason
 	// only if its sender failed.
 	Disconnected
+	// Ready is none either, but rdma_cm's ready-to-use. See [Setup.Confirms].
+	Ready
 )
 
 // Encode gives the envelope as it goes on the wire.
@@ -85,7 +87,7 @@ func (e *Envelope) Parse(ulpdu []byte, p *Packet) error {
 	e.MTU, e.Attempt, e.Refusal, e.ServiceLevel = MTU(b[1]), b[offsetAttempt], Refusal(b[3]), b[4]&0x0F
 	e.SourceQP = QPN(binary.BigEndian.Uint32(b[4:]) & mask24)
 	e.parse((*[GRHLen]byte)(b[8:]))
-	if !e.MTU.Valid() || e.Refusal > Disconnected {
+	if !e.MTU.Valid() || e.Refusal > Ready {
 		return fmt.Errorf("%w: its envelope has MTU code %d and refusal %d", ErrPacket, e.MTU, e.Refusal)
 	}
 	return p.Parse(ulpdu[EnvelopeLen:])

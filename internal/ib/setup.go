@@ -26,6 +26,8 @@ type Setup struct {
 	MTU                       MTU
 	IRD, ORD                  uint8
 	RetryCount, RNRRetryCount uint8
+	// Confirms says that the initiator's QP is not ready until it has sent Ready.
+	Confirms bool
 }
 
 // Purpose is what a stream is for.
@@ -39,6 +41,8 @@ const (
 	Connect
 	// Mismatch rejects a Request of another fabric or purpose. The reason follows.
 	Mismatch
+	// Declined rejects a Connect as if nobody listened.
+	Declined
 )
 
 // Append appends the setup, and then rest.
@@ -53,7 +57,7 @@ func ParseSetup(b []byte) (s Setup, rest []byte, err error) {
 	switch {
 	case err != nil:
 		return s, nil, fmt.Errorf("its setup has only %d bytes", len(b))
-	case s.Purpose < ShareStream || s.Purpose > Mismatch:
+	case s.Purpose < ShareStream || s.Purpose > Declined:
 		return s, nil, fmt.Errorf("its setup has the unknown purpose %d", s.Purpose)
 	case s.QPN > MulticastQPN || s.PSN > MaxPSN || s.MTU > MTU4096 || max(s.RetryCount, s.RNRRetryCount) > MaxRetries:
 		return s, nil, errors.New("its setup has a number that is out of range")

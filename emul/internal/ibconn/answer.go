@@ -96,7 +96,7 @@ func (q *QP) putAck(s *stream, psn ib.PSN, syndrome ib.Syndrome, reason string) 
 	s.put(&q.envelope, &p, &q.Sent)
 }
 
-// notify sends a refusal, or the disconnect request.
+// notify sends a refusal, or a message of rdma_cm.
 func (q *QP) notify(s *stream, why ib.Refusal, psn ib.PSN, reason string) {
 	e := q.envelopeFor(&q.Path)
 	e.Refusal, e.Attempt = why, q.peerAttempt

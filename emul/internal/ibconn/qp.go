@@ -95,12 +95,21 @@ func (q *QP) Share() (*progress.Mutex, error) {
 func (q *QP) Isolate(num ib.QPN, mu *progress.Mutex) { q.num, q.mu = num, mu }
 
 // Dedicate has the QP use a transport whose rdma_cm setup has succeeded, and end with it.
-func (q *QP) Dedicate(t *link.Transport, crc bool) {
+// It calls ready when the peer has called Confirm.
+func (q *QP) Dedicate(t *link.Transport, crc bool, ready func()) {
 	s := q.dev.newStream(t, q.mu, crc)
-	s.only, q.dedicated, q.out, q.awaited = q, s, s, nil
+	s.only, s.ready, q.dedicated, q.out, q.awaited = q, ready, s, s, nil
 	q.Owner.Log(slog.LevelInfo, "connected", "local", t.Local, "remote", t.Remote, "crc", crc)
 	s.serves(q)
 	s.watch()
+}
+
+// Confirm tells the peer of an rdma_cm connection that the QP is ready.
+func (q *QP) Confirm() {
+	if s := q.dedicated; s != nil && !s.closed {
+		q.notify(s, ib.Ready, 0, "")
+		s.link.Flush()
+	}
 }
 
 // Destroy follows the QP's end.

@@ -129,6 +129,9 @@ func (s *stream) dispatch() {
 	} else if e.Refusal == ib.Disconnected {
 		q.disconnected(p.Payload)
 		return
+	} else if e.Refusal == ib.Ready {
+		s.ready()
+		return
 	}
 	if why, reason := s.admits(q, e, p); why != 0 {
 		s.refuse(e, p, why, reason)

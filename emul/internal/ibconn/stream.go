@@ -24,6 +24,7 @@ type stream struct {
 	closed bool
 
 	only   *QP // that of the rdma_cm connection, or nil for a shared stream
+	ready  func()
 	key    peerKey
 	routes []routeKey
 	used   bool // a QP of ours sends on it, or has taken a packet from it
