@@ -56,6 +56,8 @@ type PingPongResult struct {
 	Result
 	// Device is the name of the device that ran.
 	Device string
+	// Transport is that device's.
+	Transport verbs.Transport
 	// Info is what the connection negotiated.
 	Info verbs.ConnInfo
 	// These count work requests over the whole connection.

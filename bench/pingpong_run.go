@@ -46,7 +46,8 @@ func (pp *pingPong) run(ctx context.Context) (res PingPongResult, err error) {
 		defer cancel()
 	}
 
-	res.Device, res.Info = pp.ep.Device().Attr().Name, pp.ep.Info()
+	attr := pp.ep.Device().Attr()
+	res.Device, res.Transport, res.Info = attr.Name, attr.Transport, pp.ep.Info()
 	samples := measure.NewRecorder(measure.HalfRoundTrip)
 	figures := measure.Result{Size: pp.cfg.Size}
 	var elapsed time.Duration

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/goiwarp/iwarp/bench/internal/stockfile"
+	"github.com/goiwarp/iwarp/verbs"
 )
 
 // Perftest is the Backend of a report that was read from perftest's own output.
@@ -41,6 +42,12 @@ func stockReport(run stockfile.Run) *Report {
 		default:
 			r.Config[name] = text
 		}
+	}
+	switch transport := run.Info["Transport_type"]; {
+	case transport == verbs.RoCE.String() || transport == "IB" && run.Info["Link_type"] == "Ethernet":
+		r.Config["fabric"] = "roce"
+	case transport == verbs.InfiniBand.String() || transport == "IB":
+		r.Config["fabric"] = "ib"
 	}
 	if title != "" && !Test(r.Test).Latency() {
 		r.Config["bidirectional"] = strings.Contains(title, "Bidirectional")

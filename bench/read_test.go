@@ -243,7 +243,7 @@ func TestAnEnginesResultIsCarriedWhole(t *testing.T) {
 	require.Equal(t, reflect.TypeFor[Result]().NumField(), reflect.TypeFor[measure.Result]().NumField())
 	want := readOne(t, fixtureText(t)).Results[0]
 	want.PeakBytesPerSecond, want.Unconfirmed, want.Samples = 1, true, []float64{2}
-	want.Inbound = &Rates{1, 2, 3}
+	want.Inbound, want.Lost = &Rates{1, 2, 3}, 4
 	for field, value := range reflect.ValueOf(want).Fields() {
 		require.False(t, value.IsZero(), field.Name)
 	}

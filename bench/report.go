@@ -62,8 +62,12 @@ type Result struct {
 	// PeakBytesPerSecond is zero where no peak was measured.
 	PeakBytesPerSecond float64 `json:"peak_bytes_per_second,omitempty"`
 	// Unconfirmed is set if the rates rest on local completions, which can come
-	// before the data has reached the peer. A perftest peer can make that necessary.
+	// before the data has reached the peer. A perftest peer can make that necessary,
+	// and so do Writes on UC.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
+	// Lost counts the messages of a UC or UD bandwidth test that were sent and did not
+	// arrive. No other figure includes them.
+	Lost int64 `json:"lost,omitempty"`
 	// Inbound is the part of the rates that the peer sent, if traffic ran both ways.
 	Inbound *Rates `json:"inbound,omitempty"`
 
@@ -94,7 +98,7 @@ func newResult(m measure.Result) Result {
 	res := Result{
 		Size: m.Size, Iterations: m.Iterations, Seconds: m.Seconds,
 		MessagesPerSecond: m.MessagesPerSecond, BytesPerSecond: m.BytesPerSecond, PeakBytesPerSecond: m.PeakBytesPerSecond,
-		Unconfirmed: m.Unconfirmed, Inbound: (*Rates)(m.Inbound), LatencyKind: LatencyKind(m.LatencyKind),
+		Unconfirmed: m.Unconfirmed, Lost: m.Lost, Inbound: (*Rates)(m.Inbound), LatencyKind: LatencyKind(m.LatencyKind),
 		Samples: m.Samples, CPUPercent: m.CPUPercent, GCCount: m.GCCount,
 	}
 	if l := m.Latency; l != nil {

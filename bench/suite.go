@@ -40,9 +40,9 @@ func (t Test) fetches() bool { return t == ReadLat || t == ReadBW || t.atomic() 
 
 // A Suite is one end of a test. Only Test must be set: zero is perftest's
 // default everywhere else, and the comments name perftest's flags. Both ends
-// need the same values, down to WriteImm.
+// need the same values, down to SendImm.
 //
-// The peer may be another Suite or perftest itself, run with -R.
+// The peer may be another Suite or perftest itself.
 type Suite struct {
 	Test Test
 	// Size (-s) is the bytes in a message. AllSizes (-a) runs 2, 4 and so on to 8 MiB.
@@ -81,6 +81,8 @@ type Suite struct {
 	// Reversed (--reversed) has the server send and measure. WriteImm (--write_with_imm)
 	// has each Write take a receive, as a Send does. For both, the peer must be a Suite.
 	Reversed, WriteImm bool
+	// SendImm (--send_with_imm) has each Send carry immediate data, which iWARP cannot.
+	SendImm bool
 
 	// Gap (--latency_gap) is a pause before each round trip, which no sample includes.
 	Gap time.Duration
@@ -113,27 +115,6 @@ type RateLimit struct {
 	Burst int
 }
 
-// A Path holds the settings of a RoCE or InfiniBand path. Zero and nil mean that the
-// flag was not given. A Suite connects through the connection manager, which chooses
-// the path from the address, so only RetryCount has an effect.
-type Path struct {
-	UseCM        bool   // -R
-	Connection   string // -c: "RC"
-	DevicePort   int    // -i
-	MTU          int    // -m, in bytes
-	GIDIndex     *int   // -x
-	Timeout      *int   // -u: 4.096 µs times 2 to this power
-	ServiceLevel int    // -S
-	TrafficClass int    // --tclass
-	HopLimit     *int   // -L
-	PKeyIndex    int    // --pkey_index
-	DestLID      int    // --dlid
-	FlowLabels   []int  // --flow_label, for the QPs in turn
-	LinkLayer    string // --force-link: "IB" or "Ethernet"
-	IPv6GID      bool   // --ipv6
-	RetryCount   int    // --retry_count, as in [verbs.ConnParams]
-}
-
 // Setup describes a test that is about to run.
 type Setup struct {
 	// Suite has its defaults filled in.
@@ -144,6 +125,9 @@ type Setup struct {
 	// Device and Info are zero in the TCP tests.
 	Device verbs.DeviceAttr
 	Info   verbs.ConnInfo
+	// MTU is the path's, and GID this end's. They are zero unless the QPs connect by number.
+	MTU int
+	GID verbs.GIDEntry
 }
 
 const (
@@ -154,6 +138,9 @@ const (
 	atomicSize       = 8
 	// verifyBudget bounds the buffers of one queue when each message needs its own.
 	verifyBudget = 64 << 20
+	largestMTU   = 4096
+	// unreliableRxDepth bounds the default depth where a missing receive loses a message.
+	unreliableRxDepth = 8192
 )
 
 // Check reports what is wrong with the settings, as running them would. The
@@ -187,6 +174,8 @@ func (s Suite) resolve() (Suite, error) {
 		s.Size = largestSweepSize
 	case t.Latency():
 		s.Size = cmp.Or(s.Size, 2)
+	case s.Path.qpType() == verbs.UD:
+		s.Size = cmp.Or(s.Size, largestMTU)
 	default:
 		s.Size = cmp.Or(s.Size, 64<<10)
 	}
@@ -206,6 +195,9 @@ func (s Suite) resolve() (Suite, error) {
 		s.TxDepth = cmp.Or(s.TxDepth, 1)
 	}
 	s.TxDepth, s.QPs, s.PostList = cmp.Or(s.TxDepth, 128), cmp.Or(s.QPs, 1), cmp.Or(s.PostList, 1)
+	if s.receives() && !t.Latency() && s.Path.qpType() != verbs.RC {
+		s.RxDepth = cmp.Or(s.RxDepth, min(max(s.Iterations, 512), unreliableRxDepth))
+	}
 	if s.receives() {
 		// With one receive, there would be none while the answer is on its way.
 		s.RxDepth = max(cmp.Or(s.RxDepth, 512), 2)
@@ -254,6 +246,8 @@ func (s *Suite) opcode() verbs.Opcode {
 	switch t := s.Test; {
 	case s.WriteImm:
 		return verbs.OpWriteImm
+	case s.SendImm:
+		return verbs.OpSendImm
 	case t.writes():
 		return verbs.OpWrite
 	case s.CmpSwap:
@@ -302,6 +296,14 @@ func (s *Suite) terms() []term {
 	}
 }
 
+// fabricTerms are the settings that iWARP lacks. An end names only those that apply.
+func (s *Suite) fabricTerms() []term {
+	return []term{
+		{"connection", "-c", s.Path.qpType() != verbs.RC, s.Path.Connection},
+		{"send_imm", "--send_with_imm", s.SendImm, true},
+	}
+}
+
 // Config returns what affects the figures, defaults included, for
 // [Report.Config]. It is empty if Check fails.
 func (s Suite) Config() map[string]any {
@@ -310,7 +312,7 @@ func (s Suite) Config() map[string]any {
 	if err != nil {
 		return settings
 	}
-	for _, t := range s.terms() {
+	for _, t := range append(s.terms(), s.fabricTerms()...) {
 		if t.applies {
 			settings[t.key] = t.value
 		}

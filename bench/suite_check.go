@@ -11,11 +11,23 @@ import (
 	"github.com/goiwarp/iwarp/verbs"
 )
 
+// A bounded is a setting with its range.
+type bounded struct {
+	name      string
+	v, lo, hi int
+}
+
+func checkBounds(settings []bounded) error {
+	for _, f := range settings {
+		if f.v < f.lo || f.v > f.hi {
+			return fmt.Errorf("%s is %d, but must be from %d to %d", f.name, f.v, f.lo, f.hi)
+		}
+	}
+	return nil
+}
+
 func (s Suite) checkRanges() error {
-	for _, f := range []struct {
-		name      string
-		v, lo, hi int
-	}{
+	if err := checkBounds([]bounded{
 		{"the size (-s)", s.Size, 0, maxSuiteSize},
 		{"the number of iterations (-n)", s.Iterations, 0, math.MaxInt32},
 		{"the warm-up (--warmup)", s.Warmup, verbs.None, math.MaxInt32},
@@ -27,10 +39,8 @@ func (s Suite) checkRanges() error {
 		{"the inline size (-I)", s.Inline, 0, maxSuiteSize},
 		{"the number of outstanding requests (-o)", s.Outstanding, 0, maxSuiteDepth},
 		{"the rate (--rate)", s.Rate, 0, 1e9},
-	} {
-		if f.v < f.lo || f.v > f.hi {
-			return fmt.Errorf("%s is %d, but must be from %d to %d", f.name, f.v, f.lo, f.hi)
-		}
+	}); err != nil {
+		return err
 	}
 	for _, size := range s.Sizes {
 		if size < 1 || size > maxSuiteSize {
@@ -75,6 +85,9 @@ func (s Suite) checkApplies() error {
 		{"a gap (--latency_gap)", s.Gap > 0, t.Latency()},
 		{"reversing the traffic (--reversed)", s.Reversed, !t.tcp()},
 		{"immediate data (--write_with_imm)", s.WriteImm, t.writes()},
+		{"immediate data (--send_with_imm)", s.SendImm, t.sends()},
+		{"an unreliable connection (-c UC)", s.Path.qpType() == verbs.UC, t.sends() || t.writes()},
+		{"a datagram QP (-c UD)", s.Path.qpType() == verbs.UD, t.sends()},
 	} {
 		if f.given && !f.applies {
 			return fmt.Errorf("%s does not apply to %s", f.name, t)
@@ -91,6 +104,7 @@ func (s Suite) checkApplies() error {
 		{"a run without end (--run_infinitely) and a margin (-f)", s.Endless && s.Margin > 0},
 		{"pacing (--rate) and a gap (--latency_gap)", s.Rate > 0 && s.Gap > 0},
 		{"checking payloads (--verify) and immediate data (--write_with_imm)", s.Verify && s.WriteImm},
+		{"reading Writes back (--verify) and an unreliable connection (-c UC)", s.Verify && t == WriteBW && s.Path.qpType() == verbs.UC},
 		{"a duration (-D) and a number of iterations (-n)", timed && s.Iterations > 0},
 		{"a duration (-D) and a number of warm-up iterations (--warmup)", timed && s.Warmup > 0},
 		{"a duration (-D) and a list of samples (-U, -H)", timed && s.KeepSamples},
@@ -116,13 +130,6 @@ func (l RateLimit) check() error {
 		return fmt.Errorf("the burst (--burst_size) is %d, but must be from 0 to %d", l.Burst, maxSuiteDepth)
 	case l.Burst > 0 && rate == 0:
 		return errors.New("a burst (--burst_size) needs a limit on the rate (--rate_limit)")
-	}
-	return nil
-}
-
-func (p Path) check() error {
-	if p.Connection != "" && p.Connection != "RC" {
-		return fmt.Errorf("-c (--connection) must be RC, not %q: iWARP and the connection manager have only reliable connections", p.Connection)
 	}
 	return nil
 }

@@ -81,7 +81,7 @@ func (s *openSweep) takes(r *Report, settings map[string]string) bool {
 // inertSettings bear only on how a connection begins or ends, or are told by the
 // results themselves.
 var inertSettings = strings.Fields(`size sizes all_sizes
-	emul-devices no-redial keepalive handshake-timeout max-handshakes linger refused-wait`)
+	emul-devices emul-address gid_index no-redial keepalive handshake-timeout max-handshakes linger refused-wait`)
 
 func (r *Report) effectiveSettings() map[string]string {
 	settings := map[string]string{}

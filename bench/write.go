@@ -40,7 +40,7 @@ func settingText(value any) string {
 	return fmt.Sprint(value)
 }
 
-// status is "ok" only for a confirmed result of a whole run.
+// status is "ok" only for a confirmed result of a whole run that lost nothing.
 func (r *Report) status(res *Result) string {
 	var marks []string
 	switch {
@@ -51,6 +51,9 @@ func (r *Report) status(res *Result) string {
 	}
 	if res.Unconfirmed {
 		marks = append(marks, "unconfirmed")
+	}
+	if res.Lost > 0 {
+		marks = append(marks, fmt.Sprint(res.Lost, " lost"))
 	}
 	return cmp.Or(strings.Join(marks, "; "), "ok")
 }

@@ -77,7 +77,7 @@ func (c *pingPongCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 
-	noteConnection(report, res.Device, res.Info)
+	noteConnection(report, verbs.DeviceAttr{Name: res.Device, Transport: res.Transport}, res.Info)
 	if res.Device != "" {
 		report.Results = append(report.Results, res.Result)
 	}
@@ -139,7 +139,7 @@ func printPingPong(w io.Writer, report *bench.Report) {
 	fmt.Fprintf(w, "Average transfer rate: %.6g messages/sec\n", res.MessagesPerSecond)
 	fmt.Fprintf(w, "RTT/2 = %.6g us\n", 1e6/2/res.MessagesPerSecond)
 	fmt.Fprintf(w, "Half round trip (us): %s\n", latencySummary(res.Latency))
-	fmt.Fprintf(w, "Backend: %s, device %s\n", describeBackend(report.Backend), printable(report.Device))
+	fmt.Fprintf(w, "Backend: %s, device %s\n", describeBackend(report), printable(report.Device))
 }
 
 func latencySummary(l *bench.Latency) string {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/spf13/cobra"
@@ -36,15 +37,25 @@ func newReport(test string, options *backend.Options, l *link, settings map[stri
 }
 
 // noteConnection records what a report's connection turned out to be.
-func noteConnection(r *bench.Report, device string, info verbs.ConnInfo) {
-	r.Device = device
+func noteConnection(r *bench.Report, device verbs.DeviceAttr, info verbs.ConnInfo) {
+	r.Device = device.Name
+	if device.Transport == verbs.IWARP {
+		delete(r.Config, "fabric") // it goes unsaid, whether or not a flag asked for it
+	} else if onFabric(device) {
+		r.Config["fabric"] = map[verbs.Transport]string{verbs.RoCE: "roce", verbs.InfiniBand: "ib"}[device.Transport]
+	}
 	if info.MPA.Revision != 0 { // either end can turn it on, whatever our flags say
 		r.Config["crc_in_use"] = info.MPA.CRC
 	}
 }
 
+func onFabric(device verbs.DeviceAttr) bool {
+	return device.Transport == verbs.RoCE || device.Transport == verbs.InfiniBand
+}
+
 // describeBackend says what a report's backend is, so that nobody takes the
 // emulator's figure for an adapter's.
-func describeBackend(name string) string {
-	return name + " (" + map[string]string{"emul": "software iWARP over TCP", "ibv": "libibverbs", "tcp": "no RDMA"}[name] + ")"
+func describeBackend(r *bench.Report) string {
+	emulated := cmp.Or(map[any]string{"roce": "emulated RoCE", "ib": "emulated InfiniBand"}[r.Config["fabric"]], "software iWARP")
+	return r.Backend + " (" + map[string]string{"emul": emulated + " over TCP", "ibv": "libibverbs", "tcp": "no RDMA"}[r.Backend] + ")"
 }

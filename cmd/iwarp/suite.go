@@ -1,12 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -16,7 +13,6 @@ import (
 	"github.com/goiwarp/iwarp/bench"
 	"github.com/goiwarp/iwarp/cmd/internal/backend"
 	"github.com/goiwarp/iwarp/internal/capacity"
-	"github.com/goiwarp/iwarp/internal/sock"
 	"github.com/goiwarp/iwarp/internal/version"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -34,7 +30,7 @@ const (
 	bandwidthFlags = " tx-depth events report_gbits noPeak run_infinitely rate_limit rate_units burst_size limit_bw limit_msgrate"
 	streamFlags    = bandwidthFlags + " qp bidirectional report-both cq-mod post_list reversed"
 	sizeFlags      = " size all"
-	sendFlags      = " rx-depth use-srq inline_size"
+	sendFlags      = " rx-depth use-srq inline_size send_with_imm"
 )
 
 var suiteTests = []suiteTest{
@@ -105,7 +101,7 @@ func (c *suiteCommand) command() *cobra.Command {
 	c.output.addFlags(cmd)
 	if !c.tcp() {
 		cmd.Aliases = []string{"ib_" + string(test.test)}
-		cmd.Long += fmt.Sprintf("\nThe other end may be perftest's %s -R.", cmd.Aliases[0])
+		cmd.Long += fmt.Sprintf("\nThe other end may be perftest's %s, which on iWARP needs -R.", cmd.Aliases[0])
 		c.backend.AddFlags(cmd.Flags())
 	}
 	notPerftests := strings.Fields("warmup verify cpu persistent rate")
@@ -149,7 +145,7 @@ func (c *suiteCommand) run(cmd *cobra.Command, args []string) error {
 	run := c.newRun(cmd)
 	var err error
 	if c.tcp() {
-		err = c.playTCP(cmd, run)
+		err = c.playOnSocket(cmd, run, bench.Suite.RunTCP, bench.Suite.ServeTCP)
 	} else {
 		err = withProvider(cmd, &c.backend, func(p verbs.Provider) error { return c.play(cmd, p, run) })
 	}
@@ -227,6 +223,17 @@ func (c *suiteCommand) checkDescriptors(p verbs.Provider) error {
 }
 
 func (c *suiteCommand) play(cmd *cobra.Command, p verbs.Provider, run *suiteRun) error {
+	devices, err := c.devicesByNumber(p)
+	if err != nil {
+		return err
+	}
+	if devices != nil {
+		return c.playByNumber(cmd, devices, run)
+	}
+	c.suite.Path.UseCM = true
+	if err := c.suite.Check(); err != nil {
+		return &exitError{exitUsage, err}
+	}
 	if err := c.checkDescriptors(p); err != nil {
 		return err
 	}
@@ -242,52 +249,4 @@ func (c *suiteCommand) play(cmd *cobra.Command, p verbs.Provider, run *suiteRun)
 			_, err := run.suite.Run(ctx, p, address, route)
 			return err
 		})
-}
-
-func (c *suiteCommand) playTCP(cmd *cobra.Command, run *suiteRun) error {
-	client := func(ctx context.Context, address string) error {
-		var dialer net.Dialer
-		if c.link.bind.IsValid() {
-			dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(c.link.bind, 0))
-		}
-		conn, err := dialer.DialContext(ctx, "tcp", address)
-		if err != nil {
-			return explain(sock.Errno(err), address)
-		}
-		return c.playOn(ctx, conn, run.suite.RunTCP)
-	}
-	if c.link.host != "" {
-		return client(cmd.Context(), c.link.dialAddress())
-	}
-	ln, err := net.Listen("tcp", c.link.listenAddress())
-	if err != nil {
-		return explain(sock.Errno(err), c.link.listenAddress())
-	}
-	defer ln.Close()
-	c.link.announce(cmd, ln.Addr())
-	server := func(ctx context.Context) error {
-		defer context.AfterFunc(ctx, func() { ln.Close() })()
-		return c.serve(ctx, cmd, run, func(ctx context.Context, suite bench.Suite) (bool, error) {
-			conn, err := ln.Accept()
-			if err != nil {
-				return false, cmp.Or(context.Cause(ctx), err)
-			}
-			return true, c.playOn(ctx, conn, suite.ServeTCP)
-		})
-	}
-	if !c.link.loopback {
-		return server(cmd.Context())
-	}
-	return bothEnds(cmd.Context(), server, func(ctx context.Context) error { return client(ctx, ln.Addr().String()) })
-}
-
-func (c *suiteCommand) playOn(ctx context.Context, conn net.Conn,
-	end func(context.Context, *net.TCPConn) ([]bench.Result, error),
-) error {
-	defer conn.Close()
-	if err := sock.SetTOS(conn, uint8(c.link.tos)); err != nil {
-		return err
-	}
-	_, err := end(ctx, conn.(*net.TCPConn))
-	return err
 }

@@ -88,6 +88,7 @@ func (c *suiteCommand) addFlags(cmd *cobra.Command) {
 	tuning.BoolVar(&c.bothDirections, "report-both", false, "with -b, also print each direction")
 	tuning.BoolVar(&s.Reversed, "reversed", false, "send from the server to the client")
 	tuning.BoolVar(&s.WriteImm, "write_with_imm", false, "have each Write carry immediate data, and take a receive")
+	tuning.BoolVar(&s.SendImm, "send_with_imm", false, "have each Send carry immediate data; not on iWARP")
 	intFlag(tuning, &c.gapMicroseconds, "latency_gap", "", 0, most, "microseconds to pause before each round trip")
 	tuning.BoolVarP(&c.cycles, "report-cycles", "C", false, "print CPU cycles in place of microseconds")
 	tuning.StringSliceVarP(&c.counters, "report-counters", "W", nil, "")

@@ -56,7 +56,7 @@ func (r *suiteRun) testInfo() (o jsonObject) {
 	o.addText("Device", r.setup.Device.Name)
 	o.add("Number_of_qps", "%d", s.QPs)
 	o.addText("Transport_type", map[bool]string{true: "IW", false: "IB"}[transport == verbs.IWARP])
-	o.addText("Connection_type", "RC")
+	o.addText("Connection_type", r.qpType())
 	o.addText("Using_SRQ", onOff(s.SRQ))
 	o.addText("PCIe_relax_order", "OFF")
 	o.addText("ibv_wr_API", "OFF")
@@ -70,11 +70,15 @@ func (r *suiteRun) testInfo() (o jsonObject) {
 	if !r.test.Latency() {
 		o.add("CQ_Moderation", "%d", s.SignalEvery)
 	}
-	if r.report.Backend == "emul" { // package verbs does not tell an adapter's
+	if r.setup.MTU > 0 {
+		o.add("Mtu", "%d", r.setup.MTU)
+	} else if r.report.Backend == "emul" { // rdma_cm does not tell an adapter's
 		o.add("Mtu", "%d", emulatorMTU)
 	}
 	o.addText("Link_type", map[bool]string{true: "IB", false: "Ethernet"}[transport == verbs.InfiniBand])
-	if s.Path.GIDIndex != nil {
+	if !s.Path.UseCM {
+		o.add("GID_index", "%d", r.setup.GID.Index)
+	} else if s.Path.GIDIndex != nil {
 		o.add("GID_index", "%d", *s.Path.GIDIndex)
 	}
 	if r.has("outs") {
@@ -82,10 +86,10 @@ func (r *suiteRun) testInfo() (o jsonObject) {
 	} else {
 		o.add("Max_inline_data", "%d", s.Inline)
 	}
-	o.addText("rdma_cm_QPs", "ON")
+	o.addText("rdma_cm_QPs", onOff(s.Path.UseCM))
 	o.addText("Use_ROCm_memory", "OFF")
 	o.addText("Use_MUSA_memory", "OFF")
-	o.addText("Data_ex_method", "rdma_cm")
+	o.addText("Data_ex_method", map[bool]string{true: "rdma_cm", false: "Ethernet"}[s.Path.UseCM])
 	if r.link.tos != 0 {
 		o.add("TOS", "%d", r.link.tos)
 	}
@@ -96,7 +100,7 @@ func (r *suiteRun) testInfo() (o jsonObject) {
 func (r *suiteRun) stockTitle() string {
 	s := r.setup.Suite
 	verb, kind, _ := strings.Cut(r.title, " ")
-	if s.WriteImm {
+	if s.WriteImm || s.SendImm {
 		verb += "_imm"
 	}
 	words := []string{verb}

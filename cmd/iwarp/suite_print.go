@@ -103,14 +103,17 @@ func onOff(on bool) string {
 
 func (r *suiteRun) start(setup bench.Setup) {
 	r.started, r.setup = true, setup
-	r.noteAdapterFlags(setup.Device)
+	r.noteAdapterFlags(setup)
 	if r.counters != nil {
 		if r.portCounters, r.countersErr = watchCounters(hostFiles, setup.Device, r.counters); r.countersErr != nil {
 			r.note("%v", r.countersErr)
 		}
 	}
-	noteConnection(r.report, setup.Device.Name, setup.Info)
-	s, peer := setup.Suite, "iwarp"
+	noteConnection(r.report, setup.Device, setup.Info)
+	s, peer, fabric := setup.Suite, "iwarp", onFabric(setup.Device)
+	if fabric {
+		r.notePath()
+	}
 	if setup.Perftest != "" {
 		peer = "perftest " + setup.Perftest
 		r.report.Config["peer"] = "perftest"
@@ -126,9 +129,13 @@ func (r *suiteRun) start(setup bench.Setup) {
 		}
 	}
 	rdma, stream := !r.tcp(), !r.tcp() && !r.test.Latency()
-	line(true, "Backend", describeBackend(r.report.Backend))
+	line(true, "Backend", describeBackend(r.report))
 	line(rdma, "Device", printable(setup.Device.Name))
 	line(rdma, "Transport type", setup.Device.Transport)
+	line(fabric, "Connection type", r.qpType())
+	line(fabric, "rdma_cm QPs", onOff(s.Path.UseCM))
+	line(setup.MTU > 0, "Mtu", fmt.Sprintf("%d[B]", setup.MTU))
+	line(setup.MTU > 0, "GID index", setup.GID.Index)
 	line(mpa.Revision != 0, "MPA CRC", onOff(mpa.CRC))
 	line(rdma, "Number of qps", s.QPs)
 	line(r.test != bench.TCPLat, "TX depth", s.TxDepth)
@@ -142,10 +149,23 @@ func (r *suiteRun) start(setup bench.Setup) {
 	line(s.Verify, "Verify", "ON")
 	line(s.Rate > 0, "Rate", fmt.Sprintf("%d/sec", s.Rate))
 	line(r.rateLimit > 0, "Rate limit", fmt.Sprint(r.rateLimit, " ", map[string]string{"g": "Gb", "M": "MiB", "p": "messages"}[cmp.Or(r.rateUnit, "g")], "/sec"))
-	line(s.WriteImm, "Immediate data", "ON")
+	line(s.WriteImm || s.SendImm, "Immediate data", "ON")
 	line(s.Reversed, "Reversed", "ON")
 	line(true, "Peer", peer)
 	fmt.Fprintf(r.table, "%s\n local address: %s\n remote address: %s\n%[1]s\n", tableRule, setup.Local, setup.Remote)
+}
+
+func (r *suiteRun) qpType() string { return cmp.Or(r.suite.Path.Connection, "RC") }
+
+// notePath records what iWARP leaves no choice of, under the names that perftest's files give it.
+func (r *suiteRun) notePath() {
+	path, config := r.setup.Suite.Path, r.report.Config
+	config["connection"], config["rdma_cm"] = r.qpType(), path.UseCM
+	for name, value := range map[string]int{"mtu": r.setup.MTU, "service_level": path.ServiceLevel, "traffic_class": path.TrafficClass} {
+		if value > 0 && !path.UseCM {
+			config[name] = value
+		}
+	}
 }
 
 func (r *suiteRun) header() (header string) {
@@ -306,6 +326,9 @@ func (r *suiteRun) printNotes() {
 	for _, res := range r.report.Results {
 		seconds, cpu = seconds+res.Seconds, cpu+res.Seconds*res.CPUPercent
 		collections, unconfirmed = collections+res.GCCount, unconfirmed || res.Unconfirmed
+		if res.Lost > 0 {
+			fmt.Fprintf(w, "%d message(s) of %d bytes were lost, and are not counted.\n", res.Lost, res.Size)
+		}
 		if l := res.Latency; l != nil && r.suite.Duration > 0 && r.only == "" {
 			fmt.Fprintf(w, "Latency (us): %s  stdev %.2f\n", latencySummary(l), l.Stddev)
 		}
@@ -317,7 +340,7 @@ func (r *suiteRun) printNotes() {
 		fmt.Fprintln(w, "The last row has only what this end sent: the run ended before the peer's figure came.")
 	}
 	if unconfirmed {
-		fmt.Fprintln(w, "The figures are unconfirmed: with this peer they may include data that had not yet arrived.")
+		fmt.Fprintln(w, "The figures are unconfirmed: they rest on local completions, and may include data that had not arrived.")
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/goiwarp/iwarp/bench"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -20,7 +21,7 @@ var flagAliases = map[string]string{
 // In these lists of perftest's flags, a name that takes a value ends in "=".
 
 // idleFlags ask for what these tests do anyway, or tune parts of perftest that they lack.
-const idleFlags = "comm_rdma_cm,z CPU-freq,F perform_warm_up mr_per_qp use_old_post_send dont_xchg_versions wait_destroy= " +
+const idleFlags = "CPU-freq,F perform_warm_up mr_per_qp use_old_post_send dont_xchg_versions wait_destroy= " +
 	"vector,X= cqe_poll= recv_post_list= disable_dynamic_polling no_lock disable_numa data_validation_debug payload_file_path= " +
 	"no_enhanced_reorder disable_pcie_relaxed use_hugepages"
 
@@ -32,7 +33,6 @@ var refusedFlags = []struct{ names, needs string }{
 	{"mmap= mmap-offset= use_ib_dm_dmabuf=", "a device's memory"},
 	{"mcg,g MGID,M= connectionless", "an adapter's multicast, on unreliable datagrams"},
 	{"log_dci_streams= log_active_dci_streams= unsolicited_write", "an adapter's DC or SRD transport"},
-	{"send_with_imm", "Send with immediate, which iWARP lacks"},
 	{"dualport,O report-per-port", "two ports of one adapter"},
 	{"odp use-null-mr use_ooo inline_recv= congest_type= tph_mem= cpu_id= ph= sig_offload typical_pkt_size= " +
 		"aes_xts encrypt_on_tx sig_before aes_block_size= data_enc_keys_number= kek_path= credentials_path= data_enc_key_app_path=",
@@ -44,7 +44,7 @@ var refusedFlags = []struct{ names, needs string }{
 
 const refusal = "refusal" // the annotation that holds what a refused flag needs
 
-// addStockFlags adds, hidden, the flags of perftest that change nothing here.
+// addStockFlags adds the flags of perftest for the path, and hidden, those that change nothing here.
 func (c *suiteCommand) addStockFlags(to *pflag.FlagSet) {
 	fs := pflag.NewFlagSet("", pflag.ContinueOnError)
 	add := func(spec string) *pflag.Flag {
@@ -66,24 +66,25 @@ func (c *suiteCommand) addStockFlags(to *pflag.FlagSet) {
 		}
 	}
 	c.addPathFlags(fs)
-	fs.VisitAll(func(f *pflag.Flag) { f.Hidden = true })
+	fs.VisitAll(func(f *pflag.Flag) { f.Hidden = f.Usage == "" || c.tcp() })
 	to.AddFlagSet(fs)
 }
 
-// pathFlags would shape a path that was not left to the connection manager.
-var pathFlags = strings.Fields("mtu gid-index qp-timeout sl tclass pkey_index dlid flow_label")
+// pathFlags shape a path that is not left to rdma_cm.
+var pathFlags = strings.Fields("mtu gid-index qp-timeout sl tclass hop_limit dlid ipv6")
 
 func (c *suiteCommand) addPathFlags(fs *pflag.FlagSet) {
 	p := &c.suite.Path
-	optional := func(to **int, name, short string, hi int) {
-		fs.FuncP(name, short, "", func(text string) error {
+	optional := func(to **int, name, short string, hi int, usage string) {
+		fs.FuncP(name, short, usage, func(text string) error {
 			*to = new(int)
 			return (&intValue{p: *to, hi: hi}).Set(text)
 		})
 	}
-	fs.BoolVarP(&p.UseCM, "rdma_cm", "R", false, "")
-	fs.StringVarP(&p.Connection, "connection", "c", "", "")
-	fs.FuncP("mtu", "m", "", func(text string) error {
+	fs.BoolVarP(&p.UseCM, "rdma_cm", "R", false, "connect with rdma_cm, as is always done on iWARP")
+	fs.BoolVarP(&p.UseCM, "comm_rdma_cm", "z", false, "")
+	fs.StringVarP(&p.Connection, "connection", "c", "", "`type` of QP: RC (the default), or on RoCE and InfiniBand UC or UD")
+	fs.FuncP("mtu", "m", "without -R, the path's MTU in `bytes` (default: the smaller of the two ports')", func(text string) error {
 		err := (&intValue{p: &p.MTU, hi: math.MaxInt32}).Set(text)
 		if !slices.Contains([]int{0, 256, 512, 1024, 2048, 4096}, p.MTU) { // perftest too falls back on the port's
 			c.ignore("-m", "an MTU is 256, 512, 1024, 2048 or 4096")
@@ -91,11 +92,11 @@ func (c *suiteCommand) addPathFlags(fs *pflag.FlagSet) {
 		}
 		return err
 	})
-	optional(&p.GIDIndex, "gid-index", "x", 255)
-	optional(&p.Timeout, "qp-timeout", "u", 255)
-	optional(&p.HopLimit, "hop_limit", "L", 255)
-	intFlag(fs, &p.ServiceLevel, "sl", "S", 0, 15, "")
-	intFlag(fs, &p.TrafficClass, "tclass", "", 0, 255, "")
+	optional(&p.GIDIndex, "gid-index", "x", 255, "without -R, use the GID at this `index` (default: that of the local address)")
+	optional(&p.Timeout, "qp-timeout", "u", 255, "without -R, wait 4.096 µs times 2 to this `power` for an answer (default 14)")
+	optional(&p.HopLimit, "hop_limit", "L", 255, "")
+	intFlag(fs, &p.ServiceLevel, "sl", "S", 0, 15, "without -R, the service level")
+	intFlag(fs, &p.TrafficClass, "tclass", "", 0, 255, "without -R, the traffic class")
 	intFlag(fs, &p.PKeyIndex, "pkey_index", "", 0, math.MaxUint16, "")
 	intFlag(fs, &p.DestLID, "dlid", "", 0, math.MaxUint16, "")
 	intFlag(fs, &p.RetryCount, "retry_count", "", 0, 7, "")
@@ -114,6 +115,9 @@ func (c *suiteCommand) checkStockFlags(fs *pflag.FlagSet) (err error) {
 			err = fmt.Errorf("perftest's %s does not apply here: it needs %s", flagName(f), needs[0])
 		}
 	})
+	if !fs.Changed("tclass") {
+		c.suite.Path.TrafficClass = c.link.tos
+	}
 	c.suite.Path.DevicePort = c.link.devicePort
 	if fs.Changed("retry_count") && c.suite.Path.RetryCount == 0 {
 		c.suite.Path.RetryCount = verbs.None
@@ -122,16 +126,15 @@ func (c *suiteCommand) checkStockFlags(fs *pflag.FlagSet) (err error) {
 }
 
 // noteAdapterFlags names the flags that did nothing, but in perftest could change the
-// figure on this adapter.
-func (r *suiteRun) noteAdapterFlags(device verbs.DeviceAttr) {
-	if r.report.Backend != "ibv" {
-		return
-	}
+// figure on this device.
+func (r *suiteRun) noteAdapterFlags(setup bench.Setup) {
 	r.cmd.Flags().Visit(func(f *pflag.Flag) {
 		switch {
-		case slices.Contains(pathFlags, f.Name) && device.Transport != verbs.IWARP && !r.suite.Path.UseCM:
-			r.note("%s has no effect: as with -R, the connection manager chooses the path from the address", flagName(f))
-		case f.Name == "use_hugepages":
+		case slices.Contains(pathFlags, f.Name) && onFabric(setup.Device) && setup.Suite.Path.UseCM:
+			r.note("%s has no effect: rdma_cm chooses the path from the address", flagName(f))
+		case (f.Name == "pkey_index" || f.Name == "flow_label") && onFabric(setup.Device):
+			r.note("%s has no effect: the tests use the default partition and no flow label", flagName(f))
+		case f.Name == "use_hugepages" && r.report.Backend == "ibv":
 			r.note("%s has no effect: the buffers are ordinary memory", flagName(f))
 		}
 	})

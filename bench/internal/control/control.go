@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/bits"
 	"strconv"
 
 	"github.com/goiwarp/iwarp/verbs"
@@ -24,6 +25,9 @@ const (
 	MinCycle = 4096
 	MinLine  = 64
 )
+
+// AnyMTU is what an end announces that leaves the path to rdma_cm.
+const AnyMTU = 1024
 
 const (
 	// version is the last one whose steps all later releases still take.
@@ -40,7 +44,8 @@ const (
 	rkeyOffset    = 16
 	addrOffset    = 24
 
-	mtuCode = "3\x00" // 1024 bytes; the connection manager picks the real one
+	// An MTU is announced as one digit, which counts its doublings from this.
+	mtuUnit = 128
 
 	maxCycleBuffer = 16 << 20
 	maxDocument    = 4 << 20
@@ -49,10 +54,11 @@ const (
 // ErrOutOfStep means that the peer sent something else than the step called for.
 var ErrOutOfStep = errors.New("the peer is not running the same test with the same options")
 
-// A Link carries whole messages.
+// A Link carries messages.
 type Link interface {
 	Send(ctx context.Context, msg []byte) error
-	Recv(ctx context.Context) ([]byte, error)
+	// Recv is told the size that is due, for a link that does not keep messages apart.
+	Recv(ctx context.Context, size int) ([]byte, error)
 }
 
 // A Channel is a control connection whose ends have greeted each other.
@@ -63,21 +69,30 @@ type Channel struct {
 	Version string
 	// Small messages walk through a buffer of Cycle bytes, in whole cache lines.
 	Cycle, Line int
+	// MTU is the smaller of the two ends'.
+	MTU int
+	// NoGID leaves the GID out of addresses, as perftest does on InfiniBand without -x.
+	NoGID bool
 
 	link   Link
+	socket bool // addresses are text
 	client bool
 	wide   bool
 }
 
-// Greet exchanges versions and buffer geometry.
-func Greet(ctx context.Context, link Link, client bool) (*Channel, error) {
-	c := &Channel{link: link, client: client}
+// Greet exchanges versions, buffer geometry and MTUs.
+func Greet(ctx context.Context, link Link, client bool, mtu int) (*Channel, error) {
+	c := &Channel{link: link, client: client, MTU: mtu}
+	_, c.socket = link.(*Socket)
 	hello := make([]byte, versionSize)
 	copy(hello, version)
 	copy(hello[markOffset:], mark)
 	theirs, err := c.step(ctx, hello)
 	if err != nil {
 		return nil, err
+	}
+	if bytes.HasPrefix(theirs, []byte("MPA ID Req")) {
+		return nil, errors.New("the peer connects with rdma_cm: give both ends -R or neither, and the same fabric")
 	}
 	text, _, _ := bytes.Cut(theirs, []byte{0})
 	number, err := strconv.ParseFloat(string(text), 64)
@@ -93,8 +108,11 @@ func Greet(ctx context.Context, link Link, client bool) (*Channel, error) {
 	if c.Line, err = c.larger(ctx, "cache line", MinLine, c.Cycle); err != nil {
 		return nil, err
 	}
-	if _, err = c.step(ctx, []byte(mtuCode)); err != nil {
+	if theirs, err = c.step(ctx, []byte{'0' + byte(bits.Len(uint(mtu/mtuUnit))-1), 0}); err != nil {
 		return nil, err
+	}
+	if code := theirs[0] - '0'; code >= 1 && code <= 5 {
+		c.MTU = min(mtu, mtuUnit<<code)
 	}
 	return c, nil
 }
@@ -118,7 +136,7 @@ func (c *Channel) step(ctx context.Context, mine []byte) (theirs []byte, err err
 			return nil, err
 		}
 	}
-	if theirs, err = c.link.Recv(ctx); err != nil {
+	if theirs, err = c.link.Recv(ctx, len(mine)); err != nil {
 		return nil, err
 	}
 	isPlace := func(msg []byte) bool { return len(msg) == placeSize || len(msg) == widePlaceSize }
@@ -131,9 +149,8 @@ func (c *Channel) step(ctx context.Context, mine []byte) (theirs []byte, err err
 	return theirs, err
 }
 
-// Place tells the peer where it may reach our memory, and learns the same. It
-// also serves as a barrier.
-func (c *Channel) Place(ctx context.Context, mine verbs.Remote) (verbs.Remote, error) {
+// binaryPlace tells the peer where it may reach our memory, and learns the same.
+func (c *Channel) binaryPlace(ctx context.Context, mine verbs.Remote) (verbs.Remote, error) {
 	msg := make([]byte, placeSize, widePlaceSize)
 	if c.wide {
 		msg = msg[:widePlaceSize]

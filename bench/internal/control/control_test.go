@@ -22,7 +22,7 @@ func (s *scripted) Send(_ context.Context, msg []byte) error {
 	return nil
 }
 
-func (s *scripted) Recv(context.Context) ([]byte, error) {
+func (s *scripted) Recv(context.Context, int) ([]byte, error) {
 	if len(s.says) == 0 {
 		return nil, io.EOF
 	}
@@ -39,13 +39,13 @@ func perftest(version string, more ...string) *scripted {
 
 func TestGreetPerftest(t *testing.T) {
 	peer := perftest("6.06")
-	c, err := Greet(t.Context(), peer, true)
+	c, err := Greet(t.Context(), peer, true, AnyMTU)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"6.06\x00\x00\x00\x00iwarp/1\x00", "\x00\x00\x10\x00", "\x00\x00\x00\x40", "3\x00"}, peer.heard)
 	assert.True(t, c.Stock)
 	assert.Equal(t, []int{8192, 64}, []int{c.Cycle, c.Line}, "the larger wins")
 
-	c, err = Greet(t.Context(), &scripted{says: peer.heard}, false)
+	c, err = Greet(t.Context(), &scripted{says: peer.heard}, false, AnyMTU)
 	require.NoError(t, err)
 	assert.False(t, c.Stock)
 }
@@ -59,7 +59,7 @@ func TestGreetRefuses(t *testing.T) {
 		"a cycle buffer of 4294967295 bytes": {padded("6.06", 16), "\xff\xff\xff\xff"},
 		"a cache line of 65536 bytes":        {padded("6.06", 16), "\x00\x00\x00\x00", "\x00\x01\x00\x00"},
 	} {
-		_, err := Greet(t.Context(), &scripted{says: says}, false)
+		_, err := Greet(t.Context(), &scripted{says: says}, false, AnyMTU)
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -71,7 +71,7 @@ func TestPlace(t *testing.T) {
 	place := verbs.Remote{RKey: 0x01020304, Addr: 0x1112131415161718}
 	for version, size := range map[string]int{"6.06": 56, "6.28": 56, "6.29": 64} {
 		peer := perftest(version, padded(string(head), size))
-		c, err := Greet(t.Context(), peer, true)
+		c, err := Greet(t.Context(), peer, true, AnyMTU)
 		require.NoError(t, err)
 		theirs, err := c.Place(t.Context(), place)
 		require.NoError(t, err)

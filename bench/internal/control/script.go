@@ -30,7 +30,7 @@ type Shape struct {
 // Script returns the steps that the peer expects.
 func (c *Channel) Script(s Shape) Script {
 	script := func(opening, each, end string) Script { return Script{[]Step(opening), []Step(each), []Step(end)} }
-	send := s.Op == verbs.OpSend
+	send := s.Op == verbs.OpSend || s.Op == verbs.OpSendImm
 	switch {
 	case !c.Stock:
 		return script("P", "B*S", "")

@@ -13,6 +13,7 @@ type Result struct {
 	BytesPerSecond     float64     `json:"bytes_per_second"`
 	PeakBytesPerSecond float64     `json:"peak_bytes_per_second,omitempty"`
 	Unconfirmed        bool        `json:"unconfirmed,omitempty"`
+	Lost               int64       `json:"lost,omitempty"`
 	Inbound            *Rates      `json:"inbound,omitempty"`
 	Latency            *Latency    `json:"latency_us,omitempty"`
 	LatencyKind        LatencyKind `json:"latency_kind,omitempty"`
@@ -73,5 +74,6 @@ func (r *Result) AddDirection(other Result) {
 		r.Inbound.PeakBytesPerSecond = max(other.PeakBytesPerSecond, other.BytesPerSecond)
 		r.PeakBytesPerSecond += r.Inbound.PeakBytesPerSecond
 	}
+	r.Lost += other.Lost
 	r.Unconfirmed = r.Unconfirmed || other.Unconfirmed
 }

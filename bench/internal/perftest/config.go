@@ -25,6 +25,11 @@ type Config struct {
 	Size     int
 	Sizes    []int
 	AllSizes bool
+	// DefaultSize is set if no size was asked for.
+	DefaultSize bool
+	// Type is RC unless the QPs connect by number.
+	Type verbs.QPType
+	Path Path
 
 	Iterations, Warmup                                                int
 	Duration, Margin                                                  time.Duration
@@ -37,7 +42,7 @@ type Config struct {
 	Gap               time.Duration
 	// One of the two rates may limit a sender, which then posts Burst messages at a time.
 	MessagesPerSecond, BytesPerSecond float64
-	Burst, RetryCount                 int
+	Burst                             int
 
 	// Terms must be equal at two iwarp ends.
 	Terms []Term
@@ -51,7 +56,14 @@ type Config struct {
 }
 
 // A Term is a setting, with the flag that sets it and its value as text.
-type Term struct{ Key, Flag, Value string }
+type Term struct {
+	Key, Flag, Value string
+	// Optional leaves the term unsaid if its value is NotGiven.
+	Optional bool
+}
+
+// NotGiven is the value of a term that does not apply.
+const NotGiven = "not given"
 
 // Setup describes a test that is about to run.
 type Setup struct {
@@ -59,13 +71,28 @@ type Setup struct {
 	Local, Remote string
 	Device        verbs.DeviceAttr
 	Info          verbs.ConnInfo
+	// MTU and GID are zero unless the QPs connect by number.
+	MTU int
+	GID verbs.GIDEntry
 }
 
 // MaxQPs is the most data connections that a test can have.
 const MaxQPs = 1 << connBits
 
 // sends reports whether each message takes a receive.
-func (c *Config) sends() bool { return c.Op == verbs.OpSend || c.Op == verbs.OpWriteImm }
+func (c *Config) sends() bool {
+	return c.Op == verbs.OpSend || c.Op == verbs.OpSendImm || c.Op == verbs.OpWriteImm
+}
+
+func (c *Config) unreliable() bool { return c.Type != verbs.RC }
+
+// recvHeader is how many bytes come before a message in its receive.
+func (c *Config) recvHeader() int {
+	if c.Type == verbs.UD {
+		return verbs.GRHLen
+	}
+	return 0
+}
 
 func (c *Config) atomic() bool   { return c.Op == verbs.OpFetchAdd || c.Op == verbs.OpCmpSwap }
 func (c *Config) fetches() bool  { return c.Op == verbs.OpRead || c.atomic() }

@@ -19,12 +19,39 @@ var dataMark = []byte("iwarp data")
 
 // A connector makes the connections of one end.
 type connector interface {
-	control(ctx context.Context) (*verbs.Conn, error)
+	control(ctx context.Context) (*controlConn, error)
 	// data adds a connection to s.
 	data(ctx context.Context, s *connSet) error
 }
 
-var controlConfig = verbs.ConnConfig{Receives: 2, MaxMessage: control.MaxMessage, Raw: true}
+// A controlConn is the connection of the control protocol, with the PD of the test.
+type controlConn struct {
+	ending
+	link     control.Link
+	pd       verbs.PD
+	mtu      int
+	byNumber bool
+	close    func() error
+}
+
+// retryForEver is the count of receiver-not-ready retries that has no limit.
+const retryForEver = 7
+
+var controlConfig = verbs.ConnConfig{
+	Receives: 2, MaxMessage: control.MaxMessage, Raw: true, Params: verbs.ConnParams{RNRRetryCount: retryForEver},
+}
+
+// A messageLink carries the control protocol in Sends.
+type messageLink struct{ *verbs.Conn }
+
+func (l messageLink) Recv(ctx context.Context, _ int) ([]byte, error) { return l.Conn.Recv(ctx) }
+
+func controlOn(conn *verbs.Conn, err error) (*controlConn, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &controlConn{ending: conn.Endpoint, link: messageLink{conn}, pd: conn.PD, mtu: control.AnyMTU, close: conn.Close}, nil
+}
 
 type dialer struct {
 	p       verbs.Provider
@@ -32,21 +59,23 @@ type dialer struct {
 	route   verbs.ResolveConfig
 }
 
-func (d dialer) control(ctx context.Context) (*verbs.Conn, error) {
+func (d *dialer) control(ctx context.Context) (*controlConn, error) {
 	cfg := controlConfig
-	cfg.Resolve, cfg.Params = d.route, verbs.ConnParams{IRD: 1, ORD: 1}
-	return verbs.Dial(ctx, d.p, d.address, cfg)
+	cfg.Resolve, cfg.Params.IRD, cfg.Params.ORD = d.route, 1, 1
+	conn, err := verbs.Dial(ctx, d.p, d.address, cfg)
+	if err == nil { // that has settled which of a name's addresses to use
+		d.address = conn.Endpoint.RemoteAddr().String()
+	}
+	return controlOn(conn, err)
 }
 
-func (d dialer) data(ctx context.Context, s *connSet) error {
-	// The control connection has settled which of a name's addresses to use.
-	address := s.control.Endpoint.RemoteAddr().String()
-	params := verbs.ConnParams{IRD: s.readDepth(), ORD: s.readDepth(), RetryCount: s.cfg.RetryCount, RNRRetryCount: s.rnrRetries()}
+func (d *dialer) data(ctx context.Context, s *connSet) error {
+	params := verbs.ConnParams{IRD: s.readDepth(), ORD: s.readDepth(), RetryCount: s.cfg.Path.Params.RetryCount, RNRRetryCount: s.rnrRetries()}
 	if !s.ctl.Stock {
 		params.PrivateData = dataMark
 	}
 	for {
-		ep, err := d.p.Resolve(ctx, address, d.route)
+		ep, err := d.p.Resolve(ctx, d.address, d.route)
 		if err != nil {
 			return err
 		}
@@ -54,7 +83,7 @@ func (d dialer) data(ctx context.Context, s *connSet) error {
 		if err == nil {
 			var peer verbs.Peer
 			if peer, err = ep.Connect(ctx, params); err == nil {
-				s.add(dc, peer)
+				s.addConnected(dc, peer)
 				return nil
 			}
 		}
@@ -88,8 +117,8 @@ func (a acceptor) next(ctx context.Context, marked bool) (verbs.PassiveEndpoint,
 // Next passes over what is left of an earlier client's data connections.
 func (a acceptor) Next(ctx context.Context) (verbs.PassiveEndpoint, error) { return a.next(ctx, false) }
 
-func (a acceptor) control(ctx context.Context) (*verbs.Conn, error) {
-	return verbs.Accept(ctx, a, controlConfig)
+func (a acceptor) control(ctx context.Context) (*controlConn, error) {
+	return controlOn(verbs.Accept(ctx, a, controlConfig))
 }
 
 func (a acceptor) data(ctx context.Context, s *connSet) error {
@@ -104,14 +133,14 @@ func (a acceptor) data(ctx context.Context, s *connSet) error {
 	if err != nil {
 		return errors.Join(err, dc.close())
 	}
-	s.add(dc, ep.Peer())
+	s.addConnected(dc, ep.Peer())
 	return nil
 }
 
 // readDepth is the IRD and ORD to ask for. Even a test without Reads wants one,
 // for the Read that confirms delivery.
 func (s *connSet) readDepth() int {
-	limits := s.control.Endpoint.Device().Attr().Limits
+	limits := s.attr.Limits
 	switch {
 	case s.cfg.Outstanding > 0:
 		return s.cfg.Outstanding
@@ -129,6 +158,8 @@ func (c *Config) checkDevice(dev verbs.DeviceAttr) error {
 		return fmt.Errorf("%w: device %s has no atomics", errors.ErrUnsupported, dev.Name)
 	case c.Op == verbs.OpWriteImm && !dev.Features.Has(verbs.FeatureWriteImm):
 		return fmt.Errorf("%w: device %s has no Write with immediate (--write_with_imm)", errors.ErrUnsupported, dev.Name)
+	case c.Op == verbs.OpSendImm && !dev.Features.Has(verbs.FeatureSendImm):
+		return fmt.Errorf("%w: device %s has no Send with immediate (--send_with_imm), which needs RoCE or InfiniBand", errors.ErrUnsupported, dev.Name)
 	case c.SRQ && !dev.Features.Has(verbs.FeatureSRQ):
 		return fmt.Errorf("%w: device %s has no shared receive queues (--use-srq)", errors.ErrUnsupported, dev.Name)
 	}

@@ -1,6 +1,7 @@
 package perftest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,9 +15,10 @@ import (
 // A connSet is the data connections of one end, which all complete on one CQ.
 type connSet struct {
 	cfg *Config
-	// The control connection lends its device and PD, and ctl says what the peer is.
-	control *verbs.Conn
-	ctl     *control.Channel
+	// The control connection lends its PD, and ctl says what the peer is.
+	pd   verbs.PD
+	attr verbs.DeviceAttr
+	ctl  *control.Channel
 
 	cq       verbs.CQ
 	srq      verbs.SRQ
@@ -32,7 +34,7 @@ type connSet struct {
 // A dataConn is a data connection with its memory.
 type dataConn struct {
 	index    uint64
-	ep       verbs.Endpoint
+	ep       verbs.Endpoint // nil if the QP connects by number
 	qp       verbs.QP
 	receives interface {
 		PostRecv([]verbs.RecvWR) (int, error)
@@ -46,6 +48,10 @@ type dataConn struct {
 	immTarget   *verbs.Remote
 	recvBuffers []verbs.SGE
 	canRead     bool
+	info        verbs.ConnInfo
+	// These are for a QP that connects by number, and dest only for UD.
+	peerQP verbs.QPAddr
+	dest   verbs.Dest
 
 	// These count messages since the connection was made.
 	posted, received int64
@@ -88,33 +94,27 @@ const spareRequests = 2
 const probeSink = 64
 
 // completesEarly reports whether a Send or Write can complete before the peer has
-// it. On RoCE and InfiniBand it waits for an acknowledgement.
-func (s *connSet) completesEarly() bool {
-	ep := s.control.Endpoint
-	return ep.Device().Attr().Transport == verbs.IWARP || ep.Info().MPA.Revision != 0 // whatever profile the emulator has
-}
+// it. On RoCE and InfiniBand, RC waits for an acknowledgement.
+func (s *connSet) completesEarly() bool { return s.onIWARP() || s.cfg.unreliable() }
+
+func (s *connSet) onIWARP() bool { return s.attr.Transport == verbs.IWARP }
 
 // retriesSends reports whether a Send that finds no receive is tried again. Off
 // iWARP perftest counts on that, and neither gives nor takes credit.
 func (s *connSet) retriesSends() bool { return s.ctl.Stock && !s.completesEarly() }
 
-func (s *connSet) rnrRetries() int {
-	const forEver = 7
-	if s.retriesSends() {
-		return forEver
-	}
-	return verbs.None
-}
+// rnrRetries is for rdma_cm, where perftest's --retry_count is that of both kinds of retry.
+func (s *connSet) rnrRetries() int { return cmp.Or(s.cfg.Path.Params.RetryCount, retryForEver) }
 
 func (s *connSet) allocate() (err error) {
-	dev := s.control.Endpoint.Device()
+	dev := s.pd.Device()
 	if s.cq, err = dev.CreateCQ(verbs.CQConfig{Depth: s.cfg.QPs * (s.cfg.sendDepth() + s.cfg.recvDepth())}); err != nil {
 		return err
 	}
 	if s.cfg.SRQ {
 		// Each QP's credit stands for a full queue, so the shared one holds them all.
 		s.byQP = map[verbs.QP]*dataConn{}
-		s.srq, err = s.control.PD.CreateSRQ(verbs.SRQConfig{Depth: s.cfg.QPs * s.cfg.recvDepth()})
+		s.srq, err = s.pd.CreateSRQ(verbs.SRQConfig{Depth: s.cfg.QPs * s.cfg.recvDepth()})
 	}
 	if s.cfg.Verify {
 		s.verifier = newVerifier(s.cfg, s.cfg.span(s.ctl.Cycle, s.ctl.Line))
@@ -125,57 +125,68 @@ func (s *connSet) allocate() (err error) {
 // newConn gives an endpoint its QP and memory. On failure, close dc.
 func (s *connSet) newConn(ep verbs.Endpoint) (dc *dataConn, err error) {
 	dc = &dataConn{index: uint64(len(s.conns)), ep: ep}
-	dc.qp, err = ep.CreateQP(s.control.PD, verbs.QPConfig{
-		SendCQ: s.cq, SRQ: s.srq, SendDepth: s.cfg.sendDepth(), RecvDepth: s.cfg.recvDepth(), MaxInline: s.cfg.Inline,
-	})
-	if err != nil {
+	if dc.qp, err = ep.CreateQP(s.pd, s.qpConfig()); err != nil {
 		return dc, err
 	}
+	return dc, s.allocateMemory(dc)
+}
+
+func (s *connSet) qpConfig() verbs.QPConfig {
+	return verbs.QPConfig{SendCQ: s.cq, SRQ: s.srq, SendDepth: s.cfg.sendDepth(), RecvDepth: s.cfg.recvDepth(), MaxInline: s.cfg.Inline}
+}
+
+func (s *connSet) allocateMemory(dc *dataConn) (err error) {
 	span := s.cfg.span(s.ctl.Cycle, s.ctl.Line)
 	const writable = verbs.LocalWrite | verbs.RemoteWrite
-	if dc.local, err = s.control.PD.Alloc(span*s.cfg.requestsPerMessage()+probeSink, writable); err != nil {
-		return dc, err
+	if dc.local, err = s.pd.Alloc(span*s.cfg.requestsPerMessage()+probeSink, writable); err != nil {
+		return err
 	}
 	// Memory that was never written is one shared page of zeros, which flatters a copy.
 	payload.Fill(dc.local.Bytes(), 0, s.cfg.client)
 
-	size, access, buffers := span, writable|verbs.RemoteRead, 1
+	receive := s.cfg.recvHeader() + s.cfg.Size
+	size, access, buffers := max(span, receive), writable|verbs.RemoteRead, 1
 	switch {
 	case s.cfg.atomic():
 		access |= verbs.RemoteAtomic
 	case s.cfg.sends() && s.cfg.Verify:
 		buffers = s.cfg.recvDepth()
-		size = buffers * s.cfg.Size
+		size = buffers * receive
 	}
-	if dc.exposed, err = s.control.PD.Alloc(size, access); err != nil {
-		return dc, err
+	if dc.exposed, err = s.pd.Alloc(size, access); err != nil {
+		return err
 	}
 	dc.advertised = dc.exposed
 	if s.cfg.Op == verbs.OpRead {
 		payload.Fill(dc.exposed.Bytes(), 0, s.cfg.client)
 	}
 	if s.cfg.sendBW() {
-		if dc.creditMR, err = s.control.PD.Alloc(creditRegion, writable|verbs.RemoteRead); err != nil {
-			return dc, err
+		if dc.creditMR, err = s.pd.Alloc(creditRegion, writable|verbs.RemoteRead); err != nil {
+			return err
 		}
 		dc.advertised = dc.creditMR
 	}
 	if !s.cfg.sends() {
-		return dc, nil
+		return nil
 	}
 	if s.cfg.Op == verbs.OpWriteImm { // its receives hold no data
 		dc.recvBuffers = []verbs.SGE{{Buf: dc.exposed.Bytes()[:0], LKey: dc.exposed.LKey()}}
-		return dc, nil
+		return nil
 	}
 	for i := range buffers {
-		dc.recvBuffers = append(dc.recvBuffers, verbs.SGE{Buf: dc.exposed.Bytes()[i*s.cfg.Size:][:s.cfg.Size], LKey: dc.exposed.LKey()})
+		dc.recvBuffers = append(dc.recvBuffers, verbs.SGE{Buf: dc.exposed.Bytes()[i*receive:][:receive], LKey: dc.exposed.LKey()})
 	}
-	return dc, nil
+	return nil
 }
 
-// add takes dc into the set, once it is connected.
-func (s *connSet) add(dc *dataConn, peer verbs.Peer) {
-	dc.canRead = dc.ep.Info().ORD > 0 && peer.IRD != 0
+// addConnected adds a connection that rdma_cm has made.
+func (s *connSet) addConnected(dc *dataConn, peer verbs.Peer) {
+	dc.info = dc.ep.Info()
+	dc.canRead = dc.info.ORD > 0 && peer.IRD != 0
+	s.add(dc)
+}
+
+func (s *connSet) add(dc *dataConn) {
 	dc.receives = dc.qp
 	if s.srq != nil {
 		dc.receives, s.byQP[dc.qp] = s.srq, dc
@@ -207,11 +218,14 @@ func (dc *dataConn) receive(buffer int64) verbs.RecvWR {
 // takeMessage counts and checks a message that came on dc, and returns its receive for posting.
 func (s *connSet) takeMessage(dc *dataConn, wc *verbs.Completion, size int) (wr verbs.RecvWR, err error) {
 	_, owner, buffer := s.parseID(wc.ID) // on an SRQ, the buffer may be another connection's
-	switch {
-	case int(wc.Length) != size:
-		err = fmt.Errorf("the peer sent %d bytes where %d were due: both ends need the same size (-s, -a)", wc.Length, size)
+	switch header := s.cfg.recvHeader(); {
+	case int(wc.Length)-header != size:
+		err = fmt.Errorf("the peer sent %d bytes where %d were due: both ends need the same size (-s, -a)", int(wc.Length)-header, size)
 	case s.cfg.Verify:
-		err = payload.Check(owner.recvBuffers[buffer].Buf[:size], dc.received, !s.cfg.client)
+		err = payload.Check(owner.recvBuffers[buffer].Buf[header:][:size], dc.received, !s.cfg.client)
+		if err != nil && s.cfg.unreliable() {
+			err = fmt.Errorf("%w; or it is a later message, as %w", err, ErrLost)
+		}
 	}
 	dc.received++
 	return owner.receive(buffer), err
@@ -262,16 +276,17 @@ func closeAll(objects ...io.Closer) (err error) {
 	return err
 }
 
-func (dc *dataConn) close() error { return closeAll(dc.ep, dc.local, dc.exposed, dc.creditMR) }
+func (dc *dataConn) close() error {
+	return closeAll(dc.ep, dc.qp, dc.dest.AH, dc.local, dc.exposed, dc.creditMR)
+}
 
-// close takes the data connections down before the control one, as perftest does.
 func (s *connSet) close() (err error) {
 	for _, dc := range s.conns {
-		err = errors.Join(err, dc.ep.Close())
+		err = errors.Join(err, closeAll(dc.ep, dc.qp))
 	}
 	err = errors.Join(err, closeAll(s.srq, s.cq)) // an SRQ holds the buffers of every connection
 	for _, dc := range s.conns {
 		err = errors.Join(err, dc.close())
 	}
-	return errors.Join(err, s.control.Close())
+	return err
 }

@@ -43,7 +43,7 @@ func (f *creditFlow) start() {
 	switch {
 	case !f.cfg.sendBW():
 		return
-	case f.set.retriesSends():
+	case f.set.retriesSends() || f.cfg.unreliable():
 		f.lastCredit = -1
 		return
 	case !f.set.ctl.Stock:

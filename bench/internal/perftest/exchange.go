@@ -25,7 +25,7 @@ func newRequest(set *connSet, size int) *request {
 	dc := set.conns[0]
 	r := &request{cfg: set.cfg, set: set, conn: dc, size: size}
 	r.sge[0] = verbs.SGE{Buf: dc.local.Bytes()[:size], LKey: dc.local.LKey()}
-	r.wr[0] = verbs.SendWR{Op: r.cfg.Op, SGL: r.sge[:], Remote: dc.target()}
+	r.wr[0] = verbs.SendWR{Op: r.cfg.Op, SGL: r.sge[:], Remote: dc.target(), Dest: dc.dest}
 	if size <= r.cfg.Inline {
 		r.wr[0].Flags = verbs.Inline
 	}

@@ -157,7 +157,7 @@ func (t *side) latency(ctx context.Context, x exchange, leads bool, res *measure
 		err = answer(timed, r)
 	}
 	// perftest's clock may run out a little before ours.
-	closedOnTime := t.ctl.Stock && errors.Is(err, verbs.ErrDisconnected) && clock.Now() > r.times.end-time.Second/2
+	closedOnTime := t.ctl.Stock && (errors.Is(err, verbs.ErrDisconnected) || unanswered(err)) && clock.Now() > r.times.end-time.Second/2
 	switch {
 	case errors.Is(err, errTimeUp) || closedOnTime:
 		return nil

@@ -41,6 +41,9 @@ func (s *stream) probeOf(dc *dataConn) (op verbs.Opcode, length int) {
 
 // confirm returns once the peer has all the messages of a burst.
 func (s *stream) confirm(ctx context.Context, messages int64) error {
+	if s.flushes {
+		return s.flush(ctx)
+	}
 	if err := s.awaitProbes(ctx); err != nil {
 		return err
 	}

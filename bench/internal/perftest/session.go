@@ -16,7 +16,7 @@ import (
 
 // Run runs an RDMA test against the server at a "host:port" address.
 func Run(ctx context.Context, cfg Config, p verbs.Provider, address string, route verbs.ResolveConfig) error {
-	return runSession(ctx, cfg, true, dialer{p, address, route})
+	return runSession(ctx, cfg, true, &dialer{p, address, route})
 }
 
 // Serve runs an RDMA test for the listener's next client.
@@ -28,6 +28,7 @@ func Serve(ctx context.Context, cfg Config, ln verbs.Listener) error {
 type session struct {
 	cfg      *Config
 	side     *side
+	control  *controlConn
 	set      *connSet
 	watchdog *watchdog
 	serving  measure.Meter // runs while this end is passive
@@ -46,14 +47,36 @@ func runSession(ctx context.Context, cfg Config, client bool, c connector) error
 		return err
 	}
 	watched, dog := newWatchdog(ctx)
-	dog.watch(conn.Endpoint)
-	s := &session{cfg: t.cfg, side: t, set: &connSet{cfg: t.cfg, control: conn}, watchdog: dog, dialed: client}
+	dog.watch(conn)
+	set := &connSet{cfg: t.cfg, pd: conn.pd, attr: conn.pd.Device().Attr()}
+	s := &session{cfg: t.cfg, side: t, control: conn, set: set, watchdog: dog, dialed: client}
 
 	if err = s.run(watched, c); err != nil {
 		err = s.explain(ctx, err)
 	}
 	dog.stop()
-	return cmp.Or(err, s.set.close())
+	// The data connections go down before the control one, as in perftest.
+	return cmp.Or(err, errors.Join(set.close(), conn.close()))
+}
+
+// unanswered reports whether err is how a request ends, on RoCE and InfiniBand, that
+// finds the peer's QP gone.
+func unanswered(err error) bool {
+	failed, ok := errors.AsType[*verbs.CompletionError](err)
+	return ok && failed.Status == verbs.StatusRetryExceeded
+}
+
+// blamePeer replaces a failure that came of the peer's leaving with the news of that.
+func (s *session) blamePeer(err error) error {
+	if !unanswered(err) {
+		return err
+	}
+	select {
+	case <-s.control.Done():
+		return s.control.Err()
+	case <-time.After(Grace / 10):
+		return err
+	}
 }
 
 // explain picks the most telling cause of a failure.
@@ -61,12 +84,18 @@ func (s *session) explain(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
+	case unanswered(err) && errkind.PeerGone(s.blamePeer(err)):
+		return fmt.Errorf("%w (%w)", ErrPeerLeft, s.control.Err())
 	case !errkind.PeerGone(err) || errors.Is(err, errNoGreeting):
 		return err
 	}
 	// A passive end hears of a broken data connection only through the control one.
 	for _, dc := range s.set.conns {
-		if cause := dc.ep.Err(); cause != nil && !errkind.PeerGone(cause) {
+		cause := dc.qp.Err()
+		if dc.ep != nil {
+			cause = dc.ep.Err()
+		}
+		if cause != nil && !errkind.PeerGone(cause) {
 			return cause
 		}
 	}
@@ -85,11 +114,7 @@ func (s *session) run(ctx context.Context, c connector) error {
 	}
 	cancel()
 	s.side.release()
-	first := s.set.conns[0].ep
-	s.side.announce(Setup{
-		Local: first.LocalAddr().String(), Remote: first.RemoteAddr().String(),
-		Device: first.Device().Attr(), Info: first.Info(),
-	})
+	s.side.announce(s.setup())
 	if s.cfg.Endless {
 		return s.runEndless(ctx, script)
 	}
@@ -113,12 +138,24 @@ func (s *session) run(ctx context.Context, c connector) error {
 	if s.side.ctl.Stock && s.cfg.writeLat() && s.cfg.Duration > 0 {
 		// Nothing marks the end, and perftest fails if its last Write finds us gone.
 		select {
-		case <-first.Done():
+		case <-s.control.Done():
 		case <-ctx.Done():
 		case <-time.After(Grace):
 		}
 	}
 	return nil
+}
+
+func (s *session) setup() Setup {
+	first := s.set.conns[0]
+	setup := Setup{Device: s.set.attr, Info: first.info}
+	if first.ep != nil {
+		setup.Local, setup.Remote = first.ep.LocalAddr().String(), first.ep.RemoteAddr().String()
+		return setup
+	}
+	setup.Local, setup.Remote = first.qp.Addr().String(), first.peerQP.String()
+	setup.MTU, setup.GID = s.side.ctl.MTU, first.qp.Config().GID
+	return setup
 }
 
 // runEndless publishes a row for each interval. A server is done when its client
@@ -136,7 +173,7 @@ func (s *session) runEndless(ctx context.Context, script control.Script) (err er
 		defer cancel()
 		err = cmp.Or(err, s.follow(later, script.End, new(measure.Result)))
 	}
-	if !s.dialed && errkind.PeerGone(err) {
+	if !s.dialed && errkind.PeerGone(s.blamePeer(err)) {
 		return nil
 	}
 	return err
@@ -144,11 +181,11 @@ func (s *session) runEndless(ctx context.Context, script control.Script) (err er
 
 // open does all that comes before the first size.
 func (s *session) open(ctx context.Context, c connector) (script control.Script, err error) {
-	if err = s.side.agree(ctx, s.set.control); err != nil {
+	if err = s.side.agree(ctx, s.control.link, s.control.mtu); err != nil {
 		return script, err
 	}
 	s.set.ctl = s.side.ctl
-	if err = s.cfg.checkDevice(s.set.control.Endpoint.Device().Attr()); err != nil {
+	if err = cmp.Or(s.cfg.fitDatagrams(s.side.ctl.MTU), s.cfg.checkDevice(s.set.attr)); err != nil {
 		return script, err
 	}
 	if err = s.side.reserve(s.side.ctl.Cycle, s.side.ctl.Line); err != nil { // the peer may have asked for larger buffers
@@ -157,20 +194,7 @@ func (s *session) open(ctx context.Context, c connector) (script control.Script,
 	if err = s.set.allocate(); err != nil {
 		return script, err
 	}
-	// One barrier comes before the data connections, and one after.
-	if _, err = s.side.ctl.Place(ctx, verbs.Remote{}); err != nil {
-		return script, err
-	}
-	for i := range s.cfg.QPs {
-		if err = c.data(ctx, s.set); err != nil {
-			return script, fmt.Errorf("data connection: %w", err)
-		}
-		s.watchdog.watch(s.set.conns[i].ep)
-	}
-	if err = s.set.postReceives(); err != nil {
-		return script, err
-	}
-	if _, err = s.side.ctl.Place(ctx, verbs.Remote{}); err != nil {
+	if err = s.connect(ctx, c); err != nil {
 		return script, err
 	}
 	script = s.side.ctl.Script(control.Shape{
@@ -188,7 +212,7 @@ func (s *session) open(ctx context.Context, c connector) (script control.Script,
 			}
 		}
 		// On iWARP the end that listened may not send first, so an empty Write goes ahead.
-		if s.dialed && !s.cfg.client {
+		if s.dialed && !s.cfg.client && s.set.onIWARP() {
 			if _, err = dc.qp.PostSend([]verbs.SendWR{{Op: verbs.OpWrite, Flags: verbs.Unsignaled, Remote: dc.peer}}); err != nil {
 				return script, err
 			}
@@ -197,15 +221,38 @@ func (s *session) open(ctx context.Context, c connector) (script control.Script,
 	return script, nil
 }
 
+// connect makes the data connections. With rdma_cm one barrier comes before, and one after.
+func (s *session) connect(ctx context.Context, c connector) error {
+	barrier := func() (err error) {
+		if !s.control.byNumber {
+			_, err = s.side.ctl.Place(ctx, verbs.Remote{})
+		}
+		return err
+	}
+	if err := barrier(); err != nil {
+		return err
+	}
+	for i := range s.cfg.QPs {
+		if err := c.data(ctx, s.set); err != nil {
+			return fmt.Errorf("data connection: %w", err)
+		}
+		if ep := s.set.conns[i].ep; ep != nil {
+			s.watchdog.watch(ep)
+		}
+	}
+	if err := s.set.postReceives(); err != nil {
+		return err
+	}
+	return barrier()
+}
+
 func (s *session) follow(ctx context.Context, steps []control.Step, res *measure.Result) (err error) {
 	for _, step := range steps {
 		switch step {
 		case control.Barrier:
-			_, err = s.side.ctl.Place(ctx, s.set.conns[0].advertised.Remote())
+			_, err = s.side.ctl.Introduce(ctx, s.set.address(s.set.conns[0]))
 		case control.Places:
-			for i := 0; i < len(s.set.conns) && err == nil; i++ {
-				s.set.conns[i].peer, err = s.side.ctl.Place(ctx, s.set.conns[i].advertised.Remote())
-			}
+			err = s.introduceAll(ctx)
 		case control.Run:
 			if s.passive() { // its device works while it sleeps in the next step
 				s.serving = measure.StartMeter()
@@ -230,6 +277,19 @@ func (s *session) follow(ctx context.Context, steps []control.Step, res *measure
 	return nil
 }
 
+func (s *session) introduceAll(ctx context.Context) error {
+	for _, dc := range s.set.conns {
+		peer, err := s.side.ctl.Introduce(ctx, s.set.address(dc))
+		if err == nil {
+			err = s.set.join(dc, peer)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // passive reports whether this end only offers its memory.
 func (s *session) passive() bool {
 	return !s.cfg.client && !s.cfg.Bidirectional && !s.cfg.sends() && !s.cfg.writeLat()
@@ -244,7 +304,14 @@ func (s *session) transfer(ctx context.Context, res *measure.Result) error {
 	}
 	req := newRequest(s.set, res.Size)
 	x, leads := newExchange(req)
-	run := func(ctx context.Context) error { return s.side.latency(ctx, x, leads, res) }
+	run := func(ctx context.Context) error {
+		if !s.cfg.unreliable() || !s.cfg.client && !s.side.ctl.Stock { // our client notices for both ends
+			return s.side.latency(ctx, x, leads, res)
+		}
+		ctx, watched, stop := watchAnswers(ctx, x, answerWait+s.cfg.Gap)
+		defer stop()
+		return s.side.latency(ctx, watched, leads, res)
+	}
 	var err error
 	switch {
 	case s.cfg.Duration > 0 && s.side.ctl.Stock:

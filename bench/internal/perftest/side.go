@@ -84,9 +84,13 @@ func (t *side) close() {
 }
 
 // agree greets the peer and, unless it is stock, compares options with it.
-func (t *side) agree(ctx context.Context, link control.Link) (err error) {
-	if t.ctl, err = control.Greet(ctx, link, t.cfg.client); errkind.PeerGone(err) {
-		return fmt.Errorf("%w: is it running %s? (%w)", errNoGreeting, t.cfg.Name, err)
+func (t *side) agree(ctx context.Context, link control.Link, mtu int) (err error) {
+	if t.ctl, err = control.Greet(ctx, link, t.cfg.client, mtu); errkind.PeerGone(err) {
+		how := ""
+		if _, byNumber := link.(*control.Socket); byNumber {
+			how = " on the same fabric, without -R"
+		}
+		return fmt.Errorf("%w: is it running %s%s? (%w)", errNoGreeting, t.cfg.Name, how, err)
 	} else if err != nil {
 		return err
 	}
@@ -95,7 +99,12 @@ func (t *side) agree(ctx context.Context, link control.Link) (err error) {
 	}
 	mine, theirs := map[string]string{"test": t.cfg.Name}, map[string]string{}
 	for _, term := range t.cfg.Terms {
-		mine[term.Key] = term.Value
+		if term.Optional {
+			theirs[term.Key] = NotGiven
+		}
+		if !term.Optional || term.Value != NotGiven {
+			mine[term.Key] = term.Value
+		}
 	}
 	if err := t.ctl.Swap(ctx, mine, &theirs); err != nil {
 		return err
@@ -105,7 +114,7 @@ func (t *side) agree(ctx context.Context, link control.Link) (err error) {
 	}
 	var differences []string
 	for _, term := range t.cfg.Terms {
-		if here, there := mine[term.Key], theirs[term.Key]; here != there {
+		if here, there := term.Value, theirs[term.Key]; here != there {
 			there = strings.Trim(fmt.Sprintf("%+q", there), `"`)
 			differences = append(differences, fmt.Sprintf("%s (%s) is %s here and %s at the peer", term.Key, term.Flag, here, there))
 		}

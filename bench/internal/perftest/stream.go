@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/goiwarp/iwarp/bench/internal/clock"
@@ -34,13 +35,15 @@ type stream struct {
 	slots, stride int
 	list          int64 // requests in a post
 	flags         verbs.SendFlags
+	flushes       bool          // it goes by completions, so the last message of a burst is signaled
 	buffers       [][]verbs.SGE // for each connection: the slots, then those to read back into
 	sends         []verbs.SendWR
 	recvs         []verbs.RecvWR
 
-	arrived int64 // messages received, on all connections
-	sent    int64
-	turn    int // empty polls in a row
+	arrived     int64         // messages received, on all connections
+	lastArrival time.Duration // on UC and UD
+	sent        int64
+	turn        int // empty polls in a row
 
 	probes     int   // in flight
 	probed     int64 // what they will confirm
@@ -50,6 +53,7 @@ type stream struct {
 func newStream(t *side, set *connSet, size int) *stream {
 	cfg := t.cfg
 	s := &stream{cfg: cfg, side: t, set: set, credits: creditFlow{cfg: cfg, set: set}, size: size, list: int64(cfg.PostList)}
+	s.flushes = set.goesByCompletions()
 	s.slots, s.stride = cfg.slots(size, set.ctl.Cycle, set.ctl.Line)
 	if size <= cfg.Inline {
 		s.flags = verbs.Inline
@@ -71,6 +75,9 @@ func newStream(t *side, set *connSet, size int) *stream {
 }
 
 func (s *stream) run(ctx context.Context, res *measure.Result) error {
+	if s.cfg.unreliable() && s.cfg.sendBW() && !s.set.ctl.Stock {
+		return s.runCounted(ctx, res)
+	}
 	warmup := max(s.cfg.Warmup, 0)
 	if s.set.ctl.Stock && s.cfg.sendBW() {
 		warmup = 0 // perftest receives just so many
@@ -79,7 +86,7 @@ func (s *stream) run(ctx context.Context, res *measure.Result) error {
 	if !s.cfg.client && !s.cfg.Bidirectional {
 		return s.receive(ctx, expected, res)
 	}
-	began, err := clock.Now(), s.side.bandwidth(ctx, s, warmup, res)
+	began, err := clock.Now(), s.measure(ctx, warmup, res)
 	if err == nil && s.cfg.Duration == 0 {
 		res.Iterations = int64(s.cfg.Iterations) * int64(len(s.set.conns)) // the last few may have had no credit
 	}
@@ -92,7 +99,10 @@ func (s *stream) run(ctx context.Context, res *measure.Result) error {
 		return err
 	}
 	if s.cfg.Duration == 0 {
-		return s.receive(ctx, expected, new(measure.Result))
+		var inbound measure.Result
+		err = s.receive(ctx, expected, &inbound)
+		res.Lost = inbound.Lost
+		return err
 	}
 	if s.set.ctl.Stock { // it sends no row, so count the other direction here
 		var inbound measure.Result
@@ -102,10 +112,30 @@ func (s *stream) run(ctx context.Context, res *measure.Result) error {
 	return nil
 }
 
+// measure is the sending end's part.
+func (s *stream) measure(ctx context.Context, warmup int, res *measure.Result) error {
+	if s.cfg.sendBW() && s.set.retriesSends() && s.cfg.Duration > 0 && !s.cfg.Endless {
+		// perftest posts no receive once its time is up, so our last Sends may be retried for ever.
+		var cancel context.CancelFunc
+		ctx, cancel = s.cfg.schedule().limit(ctx, Grace/2, errTimeUp)
+		defer cancel()
+	}
+	if err := s.side.bandwidth(ctx, s, warmup, res); !errors.Is(err, errTimeUp) {
+		return err
+	}
+	if res.Iterations == 0 {
+		return ErrNothingMeasured
+	}
+	return nil
+}
+
 // receive sends nothing, and runs until the expected messages have come or time is up.
 func (s *stream) receive(ctx context.Context, expected int64, res *measure.Result) error {
 	if s.cfg.Duration == 0 {
 		s.side.progress.goal.Store(expected)
+		if s.cfg.unreliable() {
+			return s.receiveFromPerftest(ctx, expected, res)
+		}
 		began := clock.Now()
 		for s.arrived < expected {
 			if err := s.poll(ctx, s.cfg.Events); err != nil {
@@ -118,6 +148,11 @@ func (s *stream) receive(ctx context.Context, expected int64, res *measure.Resul
 			res.SetRates(expected, expected*int64(s.size), clock.Now()-began)
 		}
 		return nil
+	}
+	if s.cfg.unreliable() && !s.cfg.Endless {
+		if err := s.awaitArrivals(ctx, 1, answerWait); err != nil || s.arrived == 0 {
+			return cmp.Or(err, fmt.Errorf("no message came for %v: %w", answerWait, ErrLost))
+		}
 	}
 	for s.arrived == 0 && !s.cfg.Endless {
 		if err := s.poll(ctx, s.cfg.Events); err != nil {
@@ -157,7 +192,7 @@ func (s *stream) drain(ctx context.Context) (err error) {
 }
 
 func (s *stream) burst(ctx context.Context, count int64, until time.Duration, probes bool, c *deliveries) error {
-	s.deliveries = c
+	s.deliveries, s.probed = c, 0
 	for _, dc := range s.set.conns {
 		op, _ := s.probeOf(dc)
 		c.unconfirmed = c.unconfirmed || op != verbs.OpRead && s.set.completesEarly()
@@ -172,12 +207,15 @@ func (s *stream) burst(ctx context.Context, count int64, until time.Duration, pr
 	if err == nil && credits != nil {
 		err = s.awaitCredits(ctx, credits)
 	}
-	if err != nil && !interrupted(ctx) {
-		return err
+	if err == nil || interrupted(ctx) {
+		later, cancel := afterward(ctx)
+		defer cancel()
+		err = cmp.Or(err, s.confirm(later, s.sent-before), ended(ctx))
 	}
-	later, cancel := afterward(ctx)
-	defer cancel()
-	return cmp.Or(err, s.confirm(later, s.sent-before), ended(ctx))
+	if errors.Is(err, errTimeUp) {
+		c.confirmAt(max(until, c.at), s.completedInBurst())
+	}
+	return err
 }
 
 // send posts count messages on each connection, or stops at a time.
@@ -225,7 +263,9 @@ func (s *stream) send(ctx context.Context, count int64, until time.Duration, pro
 		if t >= until && limit.interval == 0 {
 			return nil
 		}
-		if probes && s.probes == 0 && t-s.deliveries.at >= probeInterval {
+		if probes && s.flushes {
+			s.markStretch(t)
+		} else if probes && s.probes == 0 && t-s.deliveries.at >= probeInterval {
 			if err := s.probe(s.sent - before); err != nil {
 				return err
 			}
@@ -252,6 +292,7 @@ func (s *stream) fill(dc *dataConn, allowed int64) (noCredit bool, err error) {
 			wr := &wrs[i]
 			wr.Op, wr.Flags, wr.SGL = op, s.flags|verbs.Unsignaled, buffers[dc.send.slot:dc.send.slot+1]
 			wr.Remote = dc.target().Add(dc.send.slot * s.stride)
+			wr.Dest = dc.dest
 			if atomic {
 				wr.Atomic = increment(dc.posted / int64(s.slots))
 			}
@@ -260,7 +301,7 @@ func (s *stream) fill(dc *dataConn, allowed int64) (noCredit bool, err error) {
 			}
 			dc.posted++
 			// Unsignaled work must never keep the next list from fitting.
-			if run := dc.posted - dc.send.signaled; run >= every || run+s.list > depth {
+			if run := dc.posted - dc.send.signaled; run >= every || run+s.list > depth || s.flushes && dc.posted-dc.send.first == allowed {
 				wr.ID, wr.Flags, dc.send.signaled = dc.id(forData, dc.posted), s.flags, dc.posted
 			}
 		}
@@ -281,7 +322,9 @@ func (s *stream) repost(dc *dataConn) error {
 	}
 	_, err := dc.receives.PostRecv(s.recvs)
 	s.arrived += int64(len(s.recvs))
-	s.recvs = s.recvs[:0]
+	if s.recvs = s.recvs[:0]; s.cfg.unreliable() {
+		s.lastArrival = clock.Now()
+	}
 	if err != nil {
 		return err
 	}

@@ -88,7 +88,7 @@ func (t *tcpSession) Send(_ context.Context, msg []byte) error {
 	return t.write(append(binary.BigEndian.AppendUint16(nil, uint16(len(msg))), msg...))
 }
 
-func (t *tcpSession) Recv(context.Context) ([]byte, error) {
+func (t *tcpSession) Recv(context.Context, int) ([]byte, error) {
 	var length [2]byte
 	if err := t.read(length[:]); err != nil {
 		return nil, err
@@ -103,7 +103,7 @@ func (t *tcpSession) Recv(context.Context) ([]byte, error) {
 
 func (t *tcpSession) run(ctx, open context.Context, conn *net.TCPConn) error {
 	limit := time.AfterFunc(setupLimit, func() { conn.Close() })
-	err := t.side.agree(ctx, t)
+	err := t.side.agree(ctx, t, control.AnyMTU)
 	if !limit.Stop() {
 		return ErrSetupLimit
 	}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync"
 	"time"
-
-	"github.com/goiwarp/iwarp/verbs"
 )
 
 // Grace is how long the last messages on one connection may trail the close of
@@ -25,7 +23,13 @@ func newWatchdog(ctx context.Context) (context.Context, *watchdog) {
 	return ctx, &watchdog{abort: abort, over: ctx.Done()}
 }
 
-func (w *watchdog) watch(ep verbs.Endpoint) {
+// An ending is a connection that tells when it has ended, and why.
+type ending interface {
+	Done() <-chan struct{}
+	Err() error
+}
+
+func (w *watchdog) watch(ep ending) {
 	w.watchers.Go(func() {
 		select {
 		case <-ep.Done():

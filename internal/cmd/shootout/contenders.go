@@ -210,33 +210,52 @@ func parseIperf3(out string) (sample, error) {
 	return sample{bandwidth: report.End.Received.Bits / 8}, nil
 }
 
-const stockSendLat = "ib_send_lat -R -F -s 64 -n %d -p {port}"
-
-func perftestLatency() *contender {
-	return counted("ib_send_lat -R -s 64", 3e3, func(_ *arena, n int) (server, client []string) {
-		return words(stockSendLat, n), words(stockSendLat+" {addr}", n)
-	}, parsePerftestLatency)
+// A stock is a way to run perftest.
+type stock struct {
+	cm       bool   // with -R
+	emulated bool   // on the emulator, through the C library
+	options  string // the emulator's
 }
 
-// perftestUnderExec is perftestLatency on the emulator, through the C library,
-// which its first run builds.
-func perftestUnderExec() *contender {
-	exec := func(a *arena, args ...string) []string {
-		return append([]string{a.iwarp, "exec", "--libdir", a.dir}, args...)
+// commands gives both ends of a program with its flags.
+func (s stock) commands(a *arena, program, flags string) (server, client []string) {
+	if s.emulated {
+		server = append([]string{a.iwarp, "exec", "--libdir", a.dir}, strings.Fields(s.options)...)
 	}
-	c := counted("iwarp exec -- ib_send_lat -R -s 64", 80e3, func(a *arena, n int) (server, client []string) {
-		return exec(a, words(stockSendLat, n)...), exec(a, words(stockSendLat+" {addr}", n)...)
-	}, parsePerftestLatency)
+	server = append(server, words("%s -F %s -p {port}", s.program(program), flags)...)
+	return server, append(slices.Clone(server), "{addr}")
+}
+
+func (s stock) program(name string) string {
+	if s.cm {
+		return name + " -R"
+	}
+	return name
+}
+
+// finish names c. On the emulator, its first run builds the C library.
+func (s stock) finish(c *contender) *contender {
+	if !s.emulated {
+		return c
+	}
+	c.name = strings.Join(words("iwarp exec %s -- %s", s.options, c.name), " ")
 	measure := c.run
 	c.run = func(ctx context.Context, a *arena) (sample, error) {
 		if c.samples == nil {
-			if _, err := output(ctx, exec(a, "--build")...); err != nil {
+			if _, err := output(ctx, a.iwarp, "exec", "--libdir", a.dir, "--build"); err != nil {
 				return nil, err
 			}
 		}
 		return measure(ctx, a)
 	}
 	return c
+}
+
+// latency starts from a guess of the round trips in a second.
+func (s stock) latency(guess float64) *contender {
+	return s.finish(counted(s.program("ib_send_lat")+" -s 64", guess, func(a *arena, n int) (server, client []string) {
+		return s.commands(a, "ib_send_lat", fmt.Sprint("-s 64 -n ", n))
+	}, parsePerftestLatency))
 }
 
 func parsePerftestLatency(out string) (sample, error) {
@@ -251,15 +270,15 @@ func parsePerftestLatency(out string) (sample, error) {
 // taken, starts and stops measuring with its socket equally full.
 func withMargins(a *arena) string { return fmt.Sprintf("-D %d -f 1", wholeSeconds(a.time)+2) }
 
-func perftestBandwidth() *contender {
-	return &contender{name: "ib_write_bw -R", run: func(ctx context.Context, a *arena) (sample, error) {
-		const tool = "ib_write_bw -R -F %s -p {port}"
-		out, err := a.pair(ctx, words(tool, withMargins(a)), words(tool+" {addr}", withMargins(a)))
+func (s stock) bandwidth() *contender {
+	return s.finish(&contender{name: s.program("ib_write_bw"), run: func(ctx context.Context, a *arena) (sample, error) {
+		server, client := s.commands(a, "ib_write_bw", withMargins(a))
+		out, err := a.pair(ctx, server, client)
 		if err != nil {
 			return nil, err
 		}
 		return parsePerftestBandwidth(out, wholeSeconds(a.time))
-	}}
+	}})
 }
 
 // parsePerftestBandwidth goes by the messages between the margins. perftest's own

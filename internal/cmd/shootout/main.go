@@ -3,13 +3,13 @@
 //
 //	go run ./internal/cmd/shootout                 two processes on loopback
 //	go run ./internal/cmd/shootout -mode netns     two network namespaces, MTU 1500
-//	go run ./internal/cmd/shootout -mode lab       beside siw, in the lab's guest
+//	go run ./internal/cmd/shootout -mode lab       beside siw and Soft-RoCE, in the lab's guests
 //	go run ./internal/cmd/shootout -mode device    on the RDMA device that has $RDMA_ADDR
 //
 // Every contender runs once in each round, so that a change in the machine's speed
 // reaches all alike, and a row's ratio is the median of the rounds' ratios. It needs Linux,
-// and Debian's ucx-utils, libfabric-bin, sockperf, iperf3 and perftest. The row
-// "exec" also needs what "iwarp exec --build" does. The rows "stream-*" need
+// and Debian's ucx-utils, libfabric-bin, sockperf, iperf3 and perftest. The rows
+// "*exec*" and "rxe-*" also need what "iwarp exec --build" does. The rows "stream-*" need
 // nothing: their two ends are this program.
 //
 // It prints Markdown. The exit status is 1 if a target was missed or a contender
@@ -17,6 +17,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -47,6 +48,7 @@ type options struct {
 	iwarp  string
 	list   bool
 	guest  bool
+	libdir string
 }
 
 func main() {
@@ -65,6 +67,7 @@ func main() {
 	flag.StringVar(&o.iwarp, "iwarp", "", "the iwarp command to measure (default: build it from this module)")
 	flag.BoolVar(&o.list, "list", false, "list the rows, and run nothing")
 	flag.BoolVar(&o.guest, "guest", false, "with -mode device: the processor is emulated, so judge no target")
+	flag.StringVar(&o.libdir, "libdir", "", "the `folder` of the C library (default: build it in a temporary one)")
 	flag.Parse()
 	rows, err := o.choose()
 	if err == nil && flag.NArg() > 0 {
@@ -123,10 +126,10 @@ func (o *options) run(ctx context.Context, rows []row) error {
 	if err := o.build(ctx, dir); err != nil {
 		return err
 	}
-	a := &arena{iwarp: o.iwarp, dir: dir, time: o.time, address: "127.0.0.1"}
+	a := &arena{iwarp: o.iwarp, dir: cmp.Or(o.libdir, dir), time: o.time, address: "127.0.0.1"}
 	switch o.mode {
 	case "lab":
-		return o.runInLab(ctx, len(contenders(rows)))
+		return o.runInLab(ctx, a, rows)
 	case "device":
 		err = a.useDevice(os.Getenv("RDMA_ADDR"))
 	case "netns":
@@ -165,8 +168,33 @@ func (o *options) build(ctx context.Context, dir string) (err error) {
 	return nil
 }
 
-// runInLab runs this program again, in the guest.
-func (o *options) runInLab(ctx context.Context, contenders int) error {
+// runInLab boots a guest for each kind of device that the rows need.
+func (o *options) runInLab(ctx context.Context, a *arena, rows []row) error {
+	var onSiw, onRxe []row
+	for _, r := range rows {
+		if strings.HasPrefix(r.name, rxePrefix) {
+			onRxe = append(onRxe, r)
+		} else {
+			onSiw = append(onSiw, r)
+		}
+	}
+	if onSiw != nil {
+		if err := o.runInGuest(ctx, a, onSiw); err != nil {
+			return err
+		}
+	}
+	if onRxe == nil {
+		return nil
+	}
+	// The guest would take long to build the C library.
+	if _, err := output(ctx, a.iwarp, "exec", "--libdir", a.dir, "--build"); err != nil {
+		return err
+	}
+	return o.runInGuest(ctx, a, onRxe, "--rxe")
+}
+
+// runInGuest runs this program again, in the lab.
+func (o *options) runInGuest(ctx context.Context, a *arena, rows []row, labFlags ...string) error {
 	root, err := output(ctx, "go", "list", "-m", "-f", "{{.Dir}}", module)
 	if err != nil {
 		return err
@@ -175,10 +203,16 @@ func (o *options) runInLab(ctx context.Context, contenders int) error {
 	if err != nil {
 		return err
 	}
-	limit := time.Minute + time.Duration(o.rounds*contenders)*(15*time.Second+2*o.time)
+	limit := time.Minute + time.Duration(o.rounds*len(contenders(rows)))*(15*time.Second+2*o.time)
+	var names []string
+	for _, r := range rows {
+		names = append(names, r.name)
+	}
 	lab := exec.CommandContext(ctx, filepath.Join(strings.TrimSpace(root), "testdata", "lab", "lab"),
-		"run", "--timeout", strconv.Itoa(int(limit.Seconds())), "--", self, "-mode", "device", "-guest", "-iwarp", o.iwarp,
-		"-rounds", strconv.Itoa(o.rounds), "-time", o.time.String(), "-rows", o.rows)
+		slices.Concat([]string{"run"}, labFlags, []string{
+			"--timeout", strconv.Itoa(int(limit.Seconds())), "--", self, "-mode", "device", "-guest", "-iwarp", o.iwarp, "-libdir", a.dir,
+			"-rounds", strconv.Itoa(o.rounds), "-time", o.time.String(), "-rows", "^(" + strings.Join(names, "|") + ")$",
+		})...)
 	lab.Stdout, lab.Stderr = os.Stdout, os.Stderr
 	if err := lab.Run(); err != nil {
 		return fmt.Errorf("in the lab: %w", err)
