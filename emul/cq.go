@@ -24,6 +24,7 @@ type cq struct {
 	mu      sync.Mutex
 	entries ring.Queue[cqe]
 	err     error
+	stamped bool
 	armed   bool
 	armedTo verbs.Notify
 }
@@ -35,6 +36,7 @@ type cqe struct {
 	slots uint32
 	recv  bool
 	seq   uint64
+	time  uint64 // by Clock, if the CQ is stamped
 }
 
 func (e *cqe) retired() Retired { return Retired{QP: e.QP, Recv: e.recv, Seq: e.seq, Status: e.Status} }
@@ -73,6 +75,9 @@ func (c *cq) push(e *cqe, solicited bool) {
 		}
 		c.mu.Unlock()
 		return
+	}
+	if c.stamped {
+		e.time = Clock()
 	}
 	*c.entries.Push() = *e
 	if c.entries.Len() == 1 {
@@ -149,8 +154,8 @@ func (c *cq) release(bool) {
 	c.wreck(fmt.Errorf("the CQ is %w", verbs.ErrClosed))
 }
 
-// take moves what is there to wcs.
-func (c *cq) take(wcs []verbs.Completion) (int, error) {
+// take moves what is there to wcs, and its times to times unless that is nil.
+func (c *cq) take(wcs []verbs.Completion, times []uint64) (int, error) {
 	if !c.group.Ready() {
 		return 0, nil
 	}
@@ -159,7 +164,9 @@ func (c *cq) take(wcs []verbs.Completion) (int, error) {
 	n := min(len(wcs), c.entries.Len())
 	for i := range n {
 		e := c.entries.At(0)
-		wcs[i] = e.Completion
+		if wcs[i] = e.Completion; times != nil {
+			times[i] = e.time
+		}
 		for _, polled := range c.p.hooks.polled {
 			polled(e.retired())
 		}
@@ -181,7 +188,7 @@ func (c *cq) take(wcs []verbs.Completion) (int, error) {
 
 func (c *cq) Poll(wcs []verbs.Completion) (int, error) {
 	c.group.Poll()
-	return c.take(wcs)
+	return c.take(wcs, nil)
 }
 
 func (c *cq) Wait(ctx context.Context, wcs []verbs.Completion) (int, error) {
@@ -195,7 +202,7 @@ func (c *cq) Wait(ctx context.Context, wcs []verbs.Completion) (int, error) {
 		if err := c.group.Wait(ctx); err != nil {
 			return 0, err
 		}
-		if n, err := c.take(wcs); n > 0 || err != nil {
+		if n, err := c.take(wcs, nil); n > 0 || err != nil {
 			return n, err
 		}
 	}

@@ -9,7 +9,19 @@ import (
 	"github.com/goiwarp/iwarp/verbs"
 )
 
-func (q *qp) PostSend(wrs []verbs.SendWR) (n int, err error) {
+func (q *qp) PostSend(wrs []verbs.SendWR) (int, error) { return q.post(wrs, false) }
+
+// PostAll is QP.PostSend as ibv_wr_complete has it: if a request is bad or has no room,
+// it takes none. Only a PostSend hook can stop it midway.
+func PostAll(queuePair verbs.QP, wrs []verbs.SendWR) (int, error) {
+	q, ok := queuePair.(*qp)
+	if !ok {
+		return 0, fmt.Errorf("post send: %w", check.Invalid("the QP does not belong to the emulator"))
+	}
+	return q.post(wrs, len(wrs) > 1)
+}
+
+func (q *qp) post(wrs []verbs.SendWR, allOrNone bool) (n int, err error) {
 	for _, posting := range q.p.hooks.posting {
 		posting(q.dev, q, wrs)
 	}
@@ -22,6 +34,10 @@ func (q *qp) PostSend(wrs []verbs.SendWR) (n int, err error) {
 		return 0, fmt.Errorf("post send: %w", check.Invalid("the QP is not connected yet"))
 	case q.fabric != nil && q.fabric.State() < verbs.QPReadyToSend:
 		return 0, fmt.Errorf("post send: %w", check.Invalid("the QP is not connected yet: its state is %v", q.fabric.State()))
+	case allOrNone:
+		if err := q.checkAll(wrs); err != nil {
+			return 0, err
+		}
 	}
 	var bytes uint64
 	for ; n < len(wrs); n++ {
@@ -43,8 +59,23 @@ func (q *qp) PostSend(wrs []verbs.SendWR) (n int, err error) {
 	return n, err
 }
 
+func (q *qp) checkAll(wrs []verbs.SendWR) error {
+	for i := range wrs {
+		if _, err := q.checkSend(&wrs[i]); err != nil {
+			return fmt.Errorf("post %v %d: %w", wrs[i].Op, wrs[i].ID, err)
+		}
+	}
+	if room := q.queues.Send.Room(); room < len(wrs) {
+		if !q.ended {
+			q.transport.Flush()
+		}
+		return fmt.Errorf("post %d requests: %w: %d slots are free until a completion is polled", len(wrs), verbs.ErrQueueFull, room)
+	}
+	return nil
+}
+
 func (q *qp) postSend(wr *verbs.SendWR) (length uint32, err error) {
-	if length, err = check.Send(&q.dev.attr, &q.cfg, wr); err == nil {
+	if length, err = q.checkSend(wr); err == nil {
 		err = q.admit(wr)
 	}
 	if err != nil {
@@ -53,26 +84,33 @@ func (q *qp) postSend(wr *verbs.SendWR) (length uint32, err error) {
 	if r := q.queues.Send.Post(wr, length); wr.Op == verbs.OpBindMW {
 		r.SetBind(&wr.Bind.MW.(*mw).window, &wr.Bind.MR.(*mr).region, &wr.Bind)
 	} else if wr.Dest.AH != nil {
-		q.fabric.SetDest(&wr.Dest.AH.(*ah).path, ib.QPN(wr.Dest.Num), uint32(wr.Dest.QKey))
+		key := wr.Dest.QKey
+		if key == 0 && q.fabric.origin != unattached { // to libibverbs, 0 is a key like any other
+			key = q.fabric.attr.QKey
+		}
+		q.fabric.SetDest(&wr.Dest.AH.(*ah).path, ib.QPN(wr.Dest.Num), uint32(key))
 	}
 	return length, nil
 }
 
-// admit makes the checks that depend on the QP's state.
+// checkSend checks a request, and returns its length.
+func (q *qp) checkSend(wr *verbs.SendWR) (uint32, error) {
+	length, err := check.Send(&q.dev.attr, &q.cfg, wr)
+	switch {
+	case err != nil:
+	case wr.Op == verbs.OpBindMW:
+		err = q.checkBind(&wr.Bind)
+	case wr.Dest.AH != nil:
+		err = q.checkAH(wr.Dest.AH)
+	case check.Op(wr.Op).Kind.HasResponse() && !q.ended && !q.transport.AllowsReads():
+		err = check.Invalid("the connection's ORD is 0, so it allows no Read or atomic")
+	}
+	return length, err
+}
+
+// admit finds a good request a place in the queue.
 func (q *qp) admit(wr *verbs.SendWR) error {
 	s := &q.queues.Send
-	switch {
-	case wr.Op == verbs.OpBindMW:
-		if err := q.checkBind(&wr.Bind); err != nil {
-			return err
-		}
-	case wr.Dest.AH != nil:
-		if err := q.checkAH(wr.Dest.AH); err != nil {
-			return err
-		}
-	case check.Op(wr.Op).Kind.HasResponse() && !q.ended && !q.transport.AllowsReads():
-		return check.Invalid("the connection's ORD is 0, so it allows no Read or atomic")
-	}
 	if s.AllUnsignaled() && !q.ended {
 		if q.hazard(HazardUnsignaledFull); s.Full() {
 			return fmt.Errorf("%w: all %d slots hold unsignaled work, which only a later completion frees; signal some requests",

@@ -72,7 +72,8 @@ const (
 
 // NewQP makes a QP that has no endpoint yet, as ibv_create_qp does. [Attach] gives it
 // one. On iWARP it takes receives at once. On RoCE and InfiniBand it is in QPReset,
-// and [ModifyQP] takes it further.
+// and [ModifyQP] takes it further. Its datagrams take the QP's own Q_Key only if the top
+// bit of Dest.QKey is set.
 func NewQP(domain verbs.PD, cfg verbs.QPConfig) (verbs.QP, error) {
 	q, err := newQP(nil, domain, cfg, unattached)
 	if err != nil {

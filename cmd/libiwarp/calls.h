@@ -20,6 +20,7 @@
 	X(goOpenDevice, struct ibv_device *, struct ibv_context **) \
 	X(goCloseDevice, struct ibv_context *) \
 	X(goQueryDevice, struct ibv_context *, struct ibv_device_attr *) \
+	X(goQueryClock, struct ibv_context *, struct ibv_values_ex *) \
 	X(goQueryPort, struct ibv_context *, uint32_t, struct ibv_port_attr *) \
 	X(goQueryPortSpeed, struct ibv_context *, uint32_t, uint64_t *) \
 	X(goQueryGID, struct ibv_context *, uint32_t, uint32_t, struct ibv_gid_entry *) \
@@ -37,10 +38,11 @@
 	X(goDestroyCompChannel, struct ibv_comp_channel *) \
 	X(goTakeCQEvent, struct ibv_comp_channel *, struct ibv_cq **) \
 	X(goCreateCQ, struct ibv_context *, int, void *, struct ibv_comp_channel *, int, struct ibv_cq **) \
+	X(goCreateExtendedCQ, struct ibv_context *, struct ibv_cq_init_attr_ex *, struct ibv_cq_ex **) \
 	X(goResizeCQ, struct ibv_cq *, int) \
 	X(goDestroyCQ, struct ibv_cq *) \
 	X(goArmCQ, struct ibv_cq *, int) \
-	X(goPollCQ, struct ibv_cq *, int, struct ibv_wc *, int *) \
+	X(goPollCQ, struct ibv_cq *, int, struct ibv_wc *, uint64_t *, int *) \
 	X(goCreateSRQ, struct ibv_pd *, struct ibv_srq_init_attr *, struct ibv_srq **) \
 	X(goModifySRQ, struct ibv_srq *, struct ibv_srq_attr *, int) \
 	X(goQuerySRQ, struct ibv_srq *, struct ibv_srq_attr *) \
@@ -56,6 +58,8 @@
 	X(goAttachMulticast, struct ibv_qp *, union ibv_gid *) \
 	X(goDetachMulticast, struct ibv_qp *, union ibv_gid *) \
 	X(goPostSend, struct ibv_qp *, struct ibv_send_wr **) \
+	X(goAllowSendOps, struct ibv_qp *, uint64_t) \
+	X(goPostBatch, struct ibv_qp *, struct ibv_send_wr *, uint32_t) \
 	X(goPostRecv, struct ibv_qp *, struct ibv_recv_wr **) \
 	X(goCMDevices, struct ibv_context ***, int *) \
 	X(goCreateEventChannel, struct rdma_event_channel **) \
@@ -119,6 +123,25 @@ struct iwarp_id {
 struct iwarp_context {
 	void *newer[256];
 	struct verbs_context verbs;
+};
+
+// Every ibv_qp starts one of these, which the front fills in for the ibv_wr calls.
+struct iwarp_qp {
+	struct ibv_qp_ex ex;
+	void *newer[16];
+	struct iwarp_batch *batch; // from malloc; the engine frees it with the QP
+};
+
+#define IWARP_CQ_BATCH 16
+
+// Every ibv_cq starts one of these, which the front fills in for an extended one.
+struct iwarp_cq {
+	struct ibv_cq_ex ex;
+	void *newer[16];
+	pthread_mutex_t lock; // from ibv_start_poll to ibv_end_poll
+	int current, next, count;
+	struct ibv_wc wcs[IWARP_CQ_BATCH];
+	uint64_t times[IWARP_CQ_BATCH];
 };
 
 // Vendor libraries look behind a device to learn whether it is theirs.

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -103,7 +104,7 @@ func (ctx *deviceContext) createCQ(depth int, userContext unsafe.Pointer, ch *co
 	if cq.cq, err = ctx.device.dev.CreateCQ(cfg); err != nil {
 		return nil, err
 	}
-	cq.c = publish[C.struct_ibv_cq](cq)
+	cq.c = (*C.struct_ibv_cq)(unsafe.Pointer(publish[C.struct_iwarp_cq](cq)))
 	cq.c.context, cq.c.cq_context, cq.c.cqe = ctx.c, userContext, C.int(cq.cq.Depth())
 	if ch != nil {
 		cq.c.channel = ch.c
@@ -125,21 +126,51 @@ func goCreateCQ(c *C.struct_ibv_context, depth C.int, userContext unsafe.Pointer
 	vector C.int, out **C.struct_ibv_cq,
 ) C.int {
 	return with("ibv_create_cq", c, func(ctx *deviceContext) error {
-		if depth < 1 || vector != 0 {
-			return check.Invalid("cqe is %d and comp_vector %d, but they must be positive and 0", depth, vector)
-		}
-		var ch *compChannel
-		var err error
-		if channel != nil {
-			if ch, err = find[compChannel](channel); err != nil {
-				return err
-			}
-		}
-		cq, err := ctx.createCQ(int(depth), userContext, ch)
+		cq, err := ctx.createProgramCQ(int(depth), userContext, channel, int(vector))
 		if err == nil {
 			*out = cq.c
 		}
 		return err
+	})
+}
+
+// createProgramCQ is createCQ for arguments that have not been checked.
+func (ctx *deviceContext) createProgramCQ(depth int, userContext unsafe.Pointer, channel *C.struct_ibv_comp_channel, vector int,
+) (cq *completionQueue, err error) {
+	if depth < 1 || vector != 0 {
+		return nil, check.Invalid("cqe is %d and comp_vector %d, but they must be positive and 0", depth, vector)
+	}
+	var ch *compChannel
+	if channel != nil {
+		if ch, err = find[compChannel](channel); err != nil {
+			return nil, err
+		}
+	}
+	return ctx.createCQ(depth, userContext, ch)
+}
+
+//export goCreateExtendedCQ
+func goCreateExtendedCQ(c *C.struct_ibv_context, attr *C.struct_ibv_cq_init_attr_ex, out **C.struct_ibv_cq_ex) C.int {
+	return with("ibv_create_cq_ex", c, func(ctx *deviceContext) error {
+		const times = C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | C.IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK
+		switch {
+		case attr == nil:
+			return errNull
+		case attr.wc_flags&^(C.IBV_WC_STANDARD_FLAGS|times) != 0:
+			return unsupported("a completion's VLAN, flow tag or tag-matching data")
+		case attr.comp_mask&^C.IBV_CQ_INIT_ATTR_MASK_FLAGS != 0,
+			attr.comp_mask != 0 && attr.flags&^C.IBV_CREATE_CQ_ATTR_SINGLE_THREADED != 0:
+			return unsupported("a CQ that has a parent domain or ignores an overrun")
+		}
+		cq, err := ctx.createProgramCQ(int(attr.cqe), attr.cq_context, attr.channel, int(attr.comp_vector))
+		if err != nil {
+			return err
+		}
+		*out = (*C.struct_ibv_cq_ex)(unsafe.Pointer(cq.c))
+		if attr.wc_flags&times != 0 {
+			return emul.StampCompletions(cq.cq)
+		}
+		return nil
 	})
 }
 
@@ -174,8 +205,10 @@ func goArmCQ(c *C.struct_ibv_cq, solicitedOnly C.int) C.int {
 	return result("ibv_req_notify_cq", err)
 }
 
+// goPollCQ gives the completions' times too, if times is not NULL.
+//
 //export goPollCQ
-func goPollCQ(c *C.struct_ibv_cq, most C.int, out *C.struct_ibv_wc, count *C.int) C.int {
+func goPollCQ(c *C.struct_ibv_cq, most C.int, out *C.struct_ibv_wc, times *C.uint64_t, count *C.int) C.int {
 	cq, err := find[completionQueue](c)
 	if err == nil && (most < 0 || most > 0 && out == nil) {
 		err = check.Invalid("room for %d completions at %p", most, out)
@@ -186,7 +219,11 @@ func goPollCQ(c *C.struct_ibv_cq, most C.int, out *C.struct_ibv_wc, count *C.int
 	cq.mu.Lock()
 	defer cq.mu.Unlock()
 	for room := unsafe.Slice(out, most); len(room) > 0; {
-		n, err := cq.cq.Poll(cq.batch[:min(len(room), batchSize)])
+		var stamps []uint64
+		if times != nil {
+			stamps = unsafe.Slice((*uint64)(times), most)[*count:]
+		}
+		n, err := emul.PollStamped(cq.cq, cq.batch[:min(len(room), batchSize)], stamps)
 		for i := range n {
 			translate(&room[i], &cq.batch[i])
 		}

@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/goiwarp/iwarp/cmd/libiwarp/internal/sysfs"
+	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/internal/version"
 	"github.com/goiwarp/iwarp/verbs"
@@ -223,4 +224,21 @@ func goQueryDevice(c *C.struct_ibv_context, out *C.struct_ibv_device_attr) C.int
 		}
 		return nil
 	})
+}
+
+// goQueryClock puts the whole count in tv_nsec, as adapters do.
+//
+//export goQueryClock
+func goQueryClock(c *C.struct_ibv_context, values *C.struct_ibv_values_ex) C.int {
+	_, err := find[deviceContext](c)
+	switch {
+	case err != nil:
+	case values == nil:
+		err = errNull
+	case values.comp_mask&^C.IBV_VALUES_MASK_RAW_CLOCK != 0:
+		err = check.Invalid("the mask %#x", values.comp_mask)
+	case values.comp_mask != 0:
+		values.raw_clock = C.struct_timespec{tv_nsec: C.long(emul.Clock())}
+	}
+	return result("ibv_query_rt_values_ex", err)
 }

@@ -20,6 +20,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -154,6 +155,73 @@ func (qp *queuePair) postSend(wrs []verbs.SendWR) (int, error) {
 	return n, err
 }
 
+// sendOps are the opcodes that can be posted. The bits of send_ops_flags have their numbers.
+var sendOps = [...]verbs.Opcode{
+	C.IBV_WR_RDMA_WRITE:           verbs.OpWrite,
+	C.IBV_WR_RDMA_WRITE_WITH_IMM:  verbs.OpWriteImm,
+	C.IBV_WR_SEND:                 verbs.OpSend,
+	C.IBV_WR_SEND_WITH_IMM:        verbs.OpSendImm,
+	C.IBV_WR_RDMA_READ:            verbs.OpRead,
+	C.IBV_WR_ATOMIC_CMP_AND_SWP:   verbs.OpCmpSwap,
+	C.IBV_WR_ATOMIC_FETCH_AND_ADD: verbs.OpFetchAdd,
+	C.IBV_WR_LOCAL_INV:            verbs.OpLocalInvalidate,
+	C.IBV_WR_BIND_MW:              verbs.OpBindMW,
+	C.IBV_WR_SEND_WITH_INV:        verbs.OpSendInvalidate,
+}
+
+//export goAllowSendOps
+func goAllowSendOps(c *C.struct_ibv_qp, flags C.uint64_t) C.int {
+	return with("ibv_create_qp_ex", c, func(qp *queuePair) error {
+		if flags>>len(sendOps) != 0 {
+			return unsupported("TSO, a flush or an atomic Write")
+		}
+		kind := qp.qp.Config().Type
+		for bit, op := range sendOps {
+			if flags&(1<<bit) == 0 {
+				continue
+			}
+			if !check.Op(op).Suits(kind) {
+				return unsupported(fmt.Sprintf("%v on a %v QP", op, kind))
+			}
+			if err := check.Feature(&qp.context.device.attr, check.Op(op).Needs); err != nil {
+				return err
+			}
+		}
+		qp.sendOps = flags
+		return nil
+	})
+}
+
+// goPostBatch posts all of an array of requests, or none.
+//
+//export goPostBatch
+func goPostBatch(c *C.struct_ibv_qp, first *C.struct_ibv_send_wr, count C.uint32_t) C.int {
+	qp, err := find[queuePair](c)
+	if err == nil && count > 0 {
+		err = qp.postBatch(unsafe.Slice(first, count))
+	}
+	return result("ibv_wr_complete", err)
+}
+
+func (qp *queuePair) postBatch(wrs []C.struct_ibv_send_wr) error {
+	b := &qp.sends
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.wrs, b.sges = b.wrs[:0], b.sges[:0]
+	for i := range wrs {
+		if qp.sendOps&(1<<wrs[i].opcode) == 0 {
+			return check.Invalid("the QP's send_ops_flags did not ask for %v", sendOps[wrs[i].opcode])
+		}
+		b.wrs = append(b.wrs, verbs.SendWR{})
+		if err := qp.fillSend(&b.wrs[i], &wrs[i]); err != nil {
+			return err
+		}
+	}
+	n, err := emul.PostAll(qp.qp, b.wrs)
+	unfinished.Add(int64(n))
+	return err
+}
+
 // fillSend translates one request. cgo calls the union of imm_data and
 // invalidate_rkey anon0, and the one that holds bind_mw anon1.
 func (qp *queuePair) fillSend(wr *verbs.SendWR, c *C.struct_ibv_send_wr) (err error) {
@@ -164,51 +232,46 @@ func (qp *queuePair) fillSend(wr *verbs.SendWR, c *C.struct_ibv_send_wr) (err er
 	if c.send_flags&C.IBV_SEND_FENCE != 0 {
 		wr.Flags |= verbs.Fence
 	}
-	rdma := (*C.wr_rdma)(unsafe.Pointer(&c.wr))
-	remote := verbs.Remote{Addr: verbs.Addr(rdma.remote_addr), RKey: verbs.RKey(rdma.rkey)}
-	switch c.opcode {
-	case C.IBV_WR_SEND:
-		wr.Op = verbs.OpSend
-	case C.IBV_WR_SEND_WITH_IMM:
-		wr.Op, wr.Imm = verbs.OpSendImm, uint64(binary.BigEndian.Uint32(c.anon0[:]))
-	case C.IBV_WR_SEND_WITH_INV:
-		wr.Op, wr.Invalidate = verbs.OpSendInvalidate, verbs.RKey(binary.NativeEndian.Uint32(c.anon0[:]))
-	case C.IBV_WR_RDMA_WRITE:
-		wr.Op, wr.Remote = verbs.OpWrite, remote
-	case C.IBV_WR_RDMA_WRITE_WITH_IMM:
-		wr.Op, wr.Remote, wr.Imm = verbs.OpWriteImm, remote, uint64(binary.BigEndian.Uint32(c.anon0[:]))
-	case C.IBV_WR_RDMA_READ:
-		wr.Op, wr.Remote = verbs.OpRead, remote
-	case C.IBV_WR_ATOMIC_FETCH_AND_ADD, C.IBV_WR_ATOMIC_CMP_AND_SWP:
-		a := (*C.wr_atomic)(unsafe.Pointer(&c.wr))
-		wr.Remote = verbs.Remote{Addr: verbs.Addr(a.remote_addr), RKey: verbs.RKey(a.rkey)}
-		if c.opcode == C.IBV_WR_ATOMIC_FETCH_AND_ADD {
-			wr.Op, wr.Atomic.Add = verbs.OpFetchAdd, uint64(a.compare_add)
-		} else {
-			wr.Op, wr.Atomic.Compare, wr.Atomic.Swap = verbs.OpCmpSwap, uint64(a.compare_add), uint64(a.swap)
-		}
-	case C.IBV_WR_LOCAL_INV:
-		wr.Op, wr.Invalidate = verbs.OpLocalInvalidate, verbs.RKey(binary.NativeEndian.Uint32(c.anon0[:]))
-		return nil
-	case C.IBV_WR_BIND_MW:
-		b := (*C.wr_bind)(unsafe.Pointer(&c.anon1))
-		wr.Op = verbs.OpBindMW
-		wr.Bind, err = bind(b.mw, b.rkey, &b.bind_info)
-		return err
-	default:
+	if int(c.opcode) >= len(sendOps) {
 		return unsupported(fmt.Sprintf("opcode %d", c.opcode))
 	}
-	if qp.init.qp_type == C.IBV_QPT_UD && check.Op(wr.Op).UD {
+	wr.Op = sendOps[c.opcode]
+	op := check.Op(wr.Op)
+	if op.Imm {
+		wr.Imm = uint64(binary.BigEndian.Uint32(c.anon0[:]))
+	} else if op.Invalidate {
+		wr.Invalidate = verbs.RKey(binary.NativeEndian.Uint32(c.anon0[:]))
+	}
+	switch wr.Op {
+	case verbs.OpWrite, verbs.OpWriteImm, verbs.OpRead:
+		rdma := (*C.wr_rdma)(unsafe.Pointer(&c.wr))
+		wr.Remote = verbs.Remote{Addr: verbs.Addr(rdma.remote_addr), RKey: verbs.RKey(rdma.rkey)}
+	case verbs.OpFetchAdd, verbs.OpCmpSwap:
+		a := (*C.wr_atomic)(unsafe.Pointer(&c.wr))
+		wr.Remote = verbs.Remote{Addr: verbs.Addr(a.remote_addr), RKey: verbs.RKey(a.rkey)}
+		if wr.Op == verbs.OpFetchAdd {
+			wr.Atomic.Add = uint64(a.compare_add)
+		} else {
+			wr.Atomic.Compare, wr.Atomic.Swap = uint64(a.compare_add), uint64(a.swap)
+		}
+	case verbs.OpLocalInvalidate:
+		return nil
+	case verbs.OpBindMW:
+		b := (*C.wr_bind)(unsafe.Pointer(&c.anon1))
+		wr.Bind, err = bind(b.mw, b.rkey, &b.bind_info)
+		return err
+	}
+	if qp.init.qp_type == C.IBV_QPT_UD && op.UD {
 		to := (*C.wr_ud)(unsafe.Pointer(&c.wr))
 		if wr.Dest, err = destination(to.ah, to.remote_qpn, to.remote_qkey); err != nil {
 			return err
 		}
 	}
 	// Adapters ignore these two flags where they mean nothing.
-	if c.send_flags&C.IBV_SEND_INLINE != 0 && check.Op(wr.Op).Kind == check.Data {
+	if c.send_flags&C.IBV_SEND_INLINE != 0 && op.Kind == check.Data {
 		wr.Flags |= verbs.Inline
 	}
-	if c.send_flags&C.IBV_SEND_SOLICITED != 0 && check.Op(wr.Op).UsesReceive {
+	if c.send_flags&C.IBV_SEND_SOLICITED != 0 && op.UsesReceive {
 		wr.Flags |= verbs.Solicited
 	}
 	wr.SGL, err = qp.sends.list(c.sg_list, c.num_sge, int(qp.init.cap.max_send_sge), wr.Flags&verbs.Inline != 0)

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/verbs"
@@ -26,6 +27,7 @@ type queuePair struct {
 	init    C.struct_ibv_qp_init_attr // with the sizes granted
 	attr    C.struct_ibv_qp_attr      // as last set, on iWARP
 	reset   atomic.Bool
+	sendOps C.uint64_t // that the ibv_wr calls may post, as a bit for each opcode
 	sends   batch[verbs.SendWR]
 	recvs   receiver
 
@@ -99,7 +101,7 @@ func (d *domain) createQP(init *C.struct_ibv_qp_init_attr) (*queuePair, error) {
 	qp.init = *init
 	qp.attr = C.struct_ibv_qp_attr{cap: init.cap, path_mtu: C.IBV_MTU_1024, port_num: onlyPort}
 	qp.recvs.maxSGE, qp.recvs.take = cfg.MaxRecvSGE, qp.qp.PostRecv
-	qp.c = publish[C.struct_ibv_qp](qp)
+	qp.c = &publish[C.struct_iwarp_qp](qp).ex.qp_base
 	*qp.c = C.struct_ibv_qp{
 		context: d.context.c, qp_context: init.qp_context, pd: d.c, send_cq: send.c, recv_cq: recv.c, srq: init.srq,
 		qp_num: C.uint32_t(qp.qp.Num()), qp_type: init.qp_type,
@@ -195,6 +197,7 @@ func (qp *queuePair) close() error {
 	if qp.id != nil {
 		qp.id.qp, qp.id.c.qp = nil, nil
 	}
+	discard(unsafe.Pointer((*C.struct_iwarp_qp)(unsafe.Pointer(qp.c)).batch))
 	objects.Delete(qp.qp)
 	delete(queuePairs, qp.number())
 	return nil

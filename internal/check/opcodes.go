@@ -14,6 +14,11 @@ type Opcode struct {
 	UC, UD bool
 }
 
+// Suits reports whether QPs of type t have the opcode.
+func (op *Opcode) Suits(t verbs.QPType) bool {
+	return t == verbs.RC || t == verbs.UC && op.UC || t == verbs.UD && op.UD
+}
+
 // Kind says what a work request does with its list.
 type Kind uint8
 

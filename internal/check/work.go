@@ -69,7 +69,7 @@ func unused(wr *verbs.SendWR, op *Opcode) error {
 // suitsType checks what depends on the QP's type.
 func suitsType(t verbs.QPType, wr *verbs.SendWR, op *Opcode) error {
 	switch {
-	case t == verbs.UC && !op.UC || t == verbs.UD && !op.UD:
+	case !op.Suits(t):
 		return Invalid("a %v QP has no %v", t, wr.Op)
 	case t != verbs.UD && wr.Dest != verbs.Dest{}:
 		return Invalid("Dest is set, but an %v QP sends only to its peer", t)

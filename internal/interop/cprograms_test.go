@@ -122,7 +122,7 @@ func testCases(t *testing.T, emulated runner) {
 		"exit_gives_up_on_a_deaf_peer":      {"--recv-wait", "1m", "--linger", "200ms"},
 		"exit_gives_up_on_a_completed_send": {"--fault", "stall:1", "--linger", "200ms"},
 		"deviceless_loopback":               {"--no-loopback"},
-		"same_qp_number_on_two_devices":     {"--emul-devices", "a=127.0.0.1/32,b=127.0.0.2/32"},
+		"a_qp_on_each_of_two_devices":       {"--emul-devices", "a=127.0.0.1/32,b=127.0.0.2/32"},
 		"listening_again":                   {"--refused-wait", "1m"},
 	}
 	// The cases that are not listed must print nothing.

@@ -121,9 +121,13 @@ EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_q
 
 EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
-	if (!plain_qp_attr(attr))
-		return fail(UNSUPPORTED("rdma_create_qp_ex with extended attributes"));
-	return rdma_create_qp(id, attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL, (void *)attr);
+	if (check_qp_attr(attr) || rdma_create_qp(id, attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL, (void *)attr))
+		return -1;
+	int err = extend_qp(id->qp, attr);
+	if (!err)
+		return 0;
+	rdma_destroy_qp(id);
+	return fail(err);
 }
 
 static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)

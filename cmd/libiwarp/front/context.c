@@ -1,26 +1,6 @@
 // The calls that the header of libibverbs makes inline, through a context.
 
-#include <sched.h>
-
 #include "front.h"
-
-// A peer that shares this CPU must get to run. The interval is longer than a
-// round trip, so that one on another CPU is not kept waiting.
-#define POLLS_PER_YIELD 64
-
-static int poll_cq(struct ibv_cq *cq, int max, struct ibv_wc *wc)
-{
-	PER_THREAD unsigned empty;
-
-	// Not after the poll, whose answer would then be stale: a program could learn
-	// of a disconnection and not of the message before it.
-	if (++empty % POLLS_PER_YIELD == 0)
-		sched_yield();
-	int n = 0, err = CALL(goPollCQ, cq, max, wc, &n);
-	if (n)
-		empty = 0;
-	return n ? n : -err;
-}
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
@@ -60,20 +40,26 @@ static int dealloc_mw(struct ibv_mw *mw)
 	return CALL(goDeallocMW, mw);
 }
 
-int plain_qp_attr(const struct ibv_qp_init_attr_ex *attr)
+// The caller's struct may be shorter or longer than ours.
+static int query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+			   struct ibv_device_attr_ex *attr, size_t size)
 {
-	uint32_t extra = attr->comp_mask & ~IBV_QP_INIT_ATTR_PD;
+	struct ibv_device_attr_ex ours = { .completion_timestamp_mask = UINT64_MAX, .hca_core_clock = 1000000 }; // in kHz
 
-	return !extra || (extra == IBV_QP_INIT_ATTR_CREATE_FLAGS && !attr->create_flags);
+	if ((input && input->comp_mask) || size < sizeof(ours.orig_attr))
+		return errno = EINVAL;
+	int err = ibv_query_device(context, &ours.orig_attr);
+	if (err)
+		return err;
+	ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags;
+	ours.phys_port_cnt_ex = ours.orig_attr.phys_port_cnt;
+	memcpy(memset(attr, 0, size), &ours, MIN(size, sizeof(ours)));
+	return 0;
 }
 
-static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
-	(void)context;
-	if (plain_qp_attr(attr))
-		return ibv_create_qp(attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL, (void *)attr);
-	UNSUPPORTED("ibv_create_qp_ex with extended attributes");
-	return NULL;
+	return CALL(goQueryClock, context, values);
 }
 
 static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_ops_wr **bad)
@@ -86,10 +72,10 @@ static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_o
 // The header would refuse these by itself, but without a word. To implement one,
 // take it from its list and name the function in the template.
 #define NO_OBJECT(X) \
-	X(alloc_dm) X(alloc_null_mr) X(alloc_parent_domain) X(alloc_td) X(create_counters) X(create_cq_ex) \
+	X(alloc_dm) X(alloc_null_mr) X(alloc_parent_domain) X(alloc_td) X(create_counters) \
 	X(create_flow_action_esp) X(create_rwq_ind_table) X(create_srq_ex) X(create_wq) X(open_qp) X(open_xrcd) \
 	X(reg_dm_mr)
-#define NO_ACTION(X) X(advise_mr) X(get_srq_num) X(modify_cq) X(modify_qp_rate_limit) X(query_rt_values)
+#define NO_ACTION(X) X(advise_mr) X(get_srq_num) X(modify_cq) X(modify_qp_rate_limit)
 
 #define X(name) static void *no_##name(void) { UNSUPPORTED("ibv_" #name); return NULL; }
 NO_OBJECT(X) X(create_flow)
@@ -105,6 +91,9 @@ struct verbs_context context_template = {
 	NO_ACTION(NO)
 	.ibv_create_flow = (void *)no_create_flow,
 	.create_qp_ex = create_qp_ex,
+	.create_cq_ex = create_cq_ex,
+	.query_device_ex = query_device_ex,
+	.query_rt_values = query_rt_values,
 	.post_srq_ops = post_srq_ops,
 	.sz = sizeof(struct iwarp_context),
 	.context = {

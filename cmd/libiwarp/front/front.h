@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "../calls.h"
 #include "export.h"
@@ -34,8 +35,15 @@ int signals_held(void);
 int await(const int *fd);
 void nap(void);
 
-// plain_qp_attr reports whether attr asks for no more than ibv_create_qp gives.
-int plain_qp_attr(const struct ibv_qp_init_attr_ex *attr);
+// check_qp_attr refuses extended attributes that no QP can have, and extend_qp gives
+// a new QP the rest. By then attr has the sizes granted. Both return an errno.
+int check_qp_attr(const struct ibv_qp_init_attr_ex *attr);
+int extend_qp(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *attr);
+
+// Operations of a context.
+struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+int poll_cq(struct ibv_cq *cq, int max, struct ibv_wc *wc);
 
 #define TRY(name, ...) ({ \
 	int tried_ = enter(); \

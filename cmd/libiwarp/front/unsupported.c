@@ -27,7 +27,6 @@ GIVES_NULL(ibv_import_device)
 GIVES_NULL(ibv_import_dm)
 GIVES_NULL(ibv_import_mr)
 GIVES_NULL(ibv_import_pd)
-GIVES_NULL(ibv_qp_to_qp_ex)
 GIVES_NULL(ibv_reg_buf_mr)
 GIVES_NULL(ibv_reg_dmabuf_mr)
 

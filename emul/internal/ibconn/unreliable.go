@@ -26,7 +26,7 @@ type dest struct {
 // SetDest addresses the request that has just been posted to a UD QP.
 func (q *QP) SetDest(path *Path, n ib.QPN, qkey uint32) {
 	// The top bit asks for the QP's own key (§10.2.5).
-	if qkey == 0 || qkey>>31 != 0 {
+	if qkey>>31 != 0 {
 		qkey = q.QKey
 	}
 	q.dests[(q.Send.Posted-1)%uint64(len(q.dests))] = dest{path, n, qkey}

@@ -102,6 +102,9 @@ func (s *SendQueue) At(seq uint64) *Request { return &s.slots[s.index(seq)] }
 // Full reports whether every slot is in use.
 func (s *SendQueue) Full() bool { return s.Posted-s.Freed.Load() >= s.depth }
 
+// Room is how many slots are free.
+func (s *SendQueue) Room() int { return int(s.depth - (s.Posted - s.Freed.Load())) }
+
 // AllUnsignaled reports whether a queue's worth of requests in a row were unsignaled.
 func (s *SendQueue) AllUnsignaled() bool { return s.Posted-s.lastSignaled >= s.depth }
 

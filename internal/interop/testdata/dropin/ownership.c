@@ -104,7 +104,7 @@ CASE(fork_while_connecting)
 }
 
 // Run with a device for each of 127.0.0.1 and 127.0.0.2.
-CASE(same_qp_number_on_two_devices)
+CASE(a_qp_on_each_of_two_devices)
 {
 	static struct end clients[2], servers[2];
 	struct rdma_cm_id *l = listener();
@@ -122,7 +122,7 @@ CASE(same_qp_number_on_two_devices)
 		struct ibv_qp_init_attr attr = equip_but_qp(e);
 		CHECK(e->qp = ibv_create_qp(e->id->pd, &attr));
 	}
-	CHECK(clients[0].id->verbs != clients[1].id->verbs && clients[0].qp->qp_num == clients[1].qp->qp_num);
+	CHECK(clients[0].id->verbs != clients[1].id->verbs && clients[0].qp->qp_num != clients[1].qp->qp_num);
 	for (int i = 0; i < 2; i++) {
 		OK(rdma_connect(clients[i].id, &(struct rdma_conn_param){ .qp_num = clients[i].qp->qp_num }));
 		answer(&servers[i], l, 0);

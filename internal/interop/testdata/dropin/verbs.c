@@ -348,20 +348,22 @@ CASE(unsupported)
 	struct ibv_context *context = a.id->verbs;
 	struct ibv_pd *pd = a.id->pd;
 	struct ibv_qp_init_attr datagram = { .send_cq = a.cq, .recv_cq = a.cq, .qp_type = IBV_QPT_UD };
-	struct ibv_qp_init_attr_ex extended = { .comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS };
+	struct ibv_qp_init_attr_ex extended = {
+		.send_cq = a.cq, .recv_cq = a.cq, .qp_type = IBV_QPT_RC, .pd = pd, .send_ops_flags = IBV_QP_EX_WITH_SEND_WITH_IMM,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+	};
 	struct ibv_send_wr immediate = { .opcode = IBV_WR_SEND_WITH_IMM }, *bad;
 	struct rdma_cm_id *id;
 
 	REFUSED(ibv_create_ah, NULL, pd, &(struct ibv_ah_attr){ 0 });
 	REFUSED(ibv_attach_mcast, EOPNOTSUPP, a.qp, &(union ibv_gid){ 0 }, 0);
-	REFUSED(ibv_qp_to_qp_ex, NULL, a.qp);
 	REFUSED(ibv_rereg_mr, IBV_REREG_MR_ERR_INPUT, a.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0);
 	REFUSED(ibv_reg_dmabuf_mr, NULL, pd, 0, 8, 0, -1, 0);
 	REFUSED(ibv_resize_cq, EOPNOTSUPP, a.cq, a.cq->cqe + 1);
 	REFUSED(ibv_alloc_mw, NULL, pd, IBV_MW_TYPE_1);
 	REFUSED(ibv_create_qp, NULL, pd, &datagram);
 	REFUSED(ibv_create_qp_ex, NULL, context, &extended);
-	REFUSED(ibv_create_cq_ex, NULL, context, &(struct ibv_cq_init_attr_ex){ 0 });
+	REFUSED(ibv_create_cq_ex, NULL, context, &(struct ibv_cq_init_attr_ex){ .wc_flags = IBV_WC_EX_WITH_CVLAN });
 	REFUSED(ibv_create_flow, NULL, a.qp, &(struct ibv_flow_attr){ 0 });
 	REFUSED(ibv_alloc_dm, NULL, context, &(struct ibv_alloc_dm_attr){ 0 });
 	REFUSED(ibv_open_xrcd, NULL, context, &(struct ibv_xrcd_init_attr){ 0 });
