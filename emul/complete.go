@@ -35,7 +35,7 @@ func (o *owner) Dropped() { (*qp)(o).hazard(HazardDropped) }
 
 func (o *owner) Refuses() bool {
 	for _, refuse := range o.p.hooks.refuse {
-		if refuse((*qp)(o)) {
+		if o.queues.HasReceive() && refuse((*qp)(o)) {
 			return true
 		}
 	}

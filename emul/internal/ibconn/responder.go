@@ -44,7 +44,13 @@ func (q *QP) onReliable(s *stream, e *ib.Envelope, p *ib.Packet) {
 	if r.Drops(e) || q.nak != nil && q.nak.cause != nil {
 		return
 	}
-	q.in, q.peerAttempt, q.peerMTU = s, e.Attempt, e.MTU
+	// Each change of stream leaves a turn behind.
+	if q.in != s && q.in != nil && s.tx.turns.Len() > maxStaleTurns {
+		s.lose(errUnread, true)
+		return
+	}
+	// A NAK that still waits is of an attempt that the peer has given up.
+	q.in, q.peerAttempt, q.peerMTU, q.nak = s, e.Attempt, e.MTU, nil
 	if p.PSN != r.Expected {
 		reason := fmt.Sprintf("the PSNs differ: the peer expects %v, and this side sent %v", r.Expected, p.PSN)
 		r.Refuse(e)
@@ -54,7 +60,7 @@ func (q *QP) onReliable(s *stream, e *ib.Envelope, p *ib.Packet) {
 	switch f := q.execute(s, e, p); {
 	case f == nil:
 	case f == noReceive:
-		if r.Refuse(e); e.NoRNRRetry {
+		if r.Refuse(e); e.NoRNRRetry && !q.HasReceive() {
 			q.Owner.NoReceive()
 		}
 		q.answer(s, &nak{psn: r.Start, syndrome: ib.RNR | ib.Syndrome(q.RNRTimer)})

@@ -18,7 +18,11 @@ const (
 	stallLimit = time.Second
 	// maxUnread is the most refusals that wait for a peer which sends and never reads.
 	maxUnread = 4 << 20
+	// maxStaleTurns is the same for a peer that sends to one QP on two streams.
+	maxStaleTurns = 1 << 14
 )
+
+var errUnread = errors.New("the peer sends and does not read")
 
 // A sender is the sending half of a stream.
 type sender struct {
@@ -119,7 +123,7 @@ func (s *stream) transmit() {
 	if t.running || s.closed {
 		return
 	}
-	t.running, t.more, t.urgent, s.rx.unacked = true, false, false, 0
+	t.running, t.more, t.urgent, s.rx.unacked, s.rx.held = true, false, false, 0, false
 	for batches := 0; !t.more && t.broken == nil && !s.closed && !t.closeNext && s.due(); {
 		switch {
 		case t.unsent != nil:
@@ -244,7 +248,7 @@ func (s *stream) refuse(e *ib.Envelope, p *ib.Packet, why ib.Refusal, reason str
 		return
 	}
 	if s.rx.refused = refused; s.box().size() > maxUnread {
-		s.lose(errors.New("the peer sends and does not read"), true)
+		s.lose(errUnread, true)
 		return
 	}
 	back := *e
