@@ -97,6 +97,11 @@ type plan struct {
 	wrs          []verbs.SendWR
 	sends, recvs []verbs.Completion
 	buffers      map[*region][]byte // what each sink and receive should hold
+
+	// On RoCE and InfiniBand receives can be late, so the test posts them.
+	onFabric bool
+	receives []verbs.RecvWR
+	inboxes  []*region
 }
 
 // scatter cuts n bytes of a region into pieces, and lists them backwards.
@@ -122,9 +127,16 @@ func (p *plan) receive(t *rapid.T, want verbs.Completion, data []byte) {
 		data = data[copy(expected[offset:][:len(sge.Buf)], data):]
 	}
 	p.buffers[g] = expected
-	p.recvs = append(p.recvs, want)
-	_, err := p.to.qp.PostRecv([]verbs.RecvWR{{ID: want.ID, SGL: sgl}})
-	require.NoError(t, err)
+	p.recvs, p.inboxes = append(p.recvs, want), append(p.inboxes, g)
+	if p.receives = append(p.receives, verbs.RecvWR{ID: want.ID, SGL: sgl}); !p.onFabric {
+		p.postReceives(1)
+	}
+}
+
+func (p *plan) postReceives(n int) {
+	_, err := p.to.qp.PostRecv(p.receives[:n])
+	require.NoError(p.to.t, err)
+	p.receives = p.receives[n:]
 }
 
 // fetch gives a Read or atomic a sink, which should get the target's bytes.
@@ -157,7 +169,8 @@ func (p *plan) add(t *rapid.T, op verbs.Opcode, flags verbs.SendFlags) {
 		}
 	}
 	// A Write may overtake an earlier Read or atomic unless it is fenced (RFC 5040 §5.5).
-	writes := op == verbs.OpWrite || op == verbs.OpWriteImm
+	// On InfiniBand an atomic may too.
+	writes := op == verbs.OpWrite || op == verbs.OpWriteImm || p.onFabric && check.Op(op).Kind == check.Atomic
 	if writes && slices.ContainsFunc(p.unfenced, func(r [2]int) bool { return r[0] < offset+n && offset < r[1] }) {
 		wr.Flags |= verbs.Fence
 	}
@@ -166,16 +179,27 @@ func (p *plan) add(t *rapid.T, op verbs.Opcode, flags verbs.SendFlags) {
 	}
 
 	arrival := verbs.Completion{ID: wr.ID, Op: verbs.OpRecv, Length: uint32(n)}
+	if op == verbs.OpWriteImm || op == verbs.OpSendImm {
+		if wr.Imm = rapid.Uint64().Draw(t, "immediate"); p.onFabric {
+			wr.Imm &= math.MaxUint32
+		}
+		arrival.HasImm, arrival.Imm = true, wr.Imm
+	}
 	switch op {
+	case verbs.OpLocalInvalidate:
+		wr.Invalidate = p.from.blank(1).Remote().RKey
+	case verbs.OpBindMW:
+		mw, err := p.from.pd.AllocMW()
+		require.NoError(t, err)
+		wr.Bind = verbs.Bind{MW: mw, MR: p.source.MR, Length: 1, Access: verbs.RemoteRead}
 	case verbs.OpSendInvalidate:
 		wr.Invalidate = p.to.blank(1).Remote().RKey
 		arrival.Invalidated, arrival.InvalidatedKey = true, wr.Invalidate
 		fallthrough
-	case verbs.OpSend:
+	case verbs.OpSend, verbs.OpSendImm:
 		p.receive(t, arrival, data)
 	case verbs.OpWriteImm:
-		wr.Imm = rapid.Uint64().Draw(t, "immediate")
-		arrival.Op, arrival.HasImm, arrival.Imm = verbs.OpRecvImm, true, wr.Imm
+		arrival.Op = verbs.OpRecvImm
 		p.receive(t, arrival, nil)
 		fallthrough
 	case verbs.OpWrite:
@@ -207,8 +231,12 @@ func (p *plan) atomic(t *rapid.T, wr *verbs.SendWR, word []byte) {
 
 var modelSource, modelTarget = noise(1, targetSize), noise(2, targetSize)
 
+func newPlan(from, to *side) *plan {
+	return &plan{from: from, to: to, source: from.region(modelSource), target: to.region(modelTarget), model: bytes.Clone(modelTarget), buffers: map[*region][]byte{}}
+}
+
 func drawPlan(t *rapid.T, from, to *side) *plan {
-	p := &plan{from: from, to: to, source: from.region(modelSource), target: to.region(modelTarget), model: bytes.Clone(modelTarget), buffers: map[*region][]byte{}}
+	p := newPlan(from, to)
 	for range upTo(t, "requests", 40) {
 		p.add(t,
 			pick(t, "op", verbs.OpWrite, verbs.OpRead, verbs.OpSend, verbs.OpWriteImm, verbs.OpSendInvalidate,
@@ -237,6 +265,10 @@ func (p *plan) check(t *rapid.T) {
 	}
 	p.from.expectEmpty(p.from.scq)
 	p.to.expectEmpty(p.to.rcq)
+	p.checkMemory(t)
+}
+
+func (p *plan) checkMemory(t *rapid.T) {
 	sameBytes(t, p.model, p.target.Bytes(), "the target")
 	sameBytes(t, modelSource, p.source.Bytes(), "the source")
 	for g, want := range p.buffers {
