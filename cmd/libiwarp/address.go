@@ -97,7 +97,7 @@ func (id *cmID) route(source, remote netip.Addr) (netip.Addr, error) {
 		return netip.Addr{}, err
 	}
 	defer ep.Close()
-	return ep.LocalAddr().Addr(), id.setDevice(ep.Device())
+	return ep.LocalAddr().Addr(), id.settleOn(ep)
 }
 
 // noLoopback leaves an id that is bound to loopback without a device, as Linux
@@ -220,17 +220,24 @@ func (id *cmID) resolve(remote netip.AddrPort) *cmEvent {
 	if from.IsUnspecified() {
 		from = netip.Addr{}
 	}
-	if to == netip.IPv4Unspecified() { // as for a socket, it means this host
-		to = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	} else if to.IsUnspecified() {
-		to = netip.IPv6Loopback()
+	thisHost := netip.IPv6Loopback()
+	if to.Is4() {
+		thisHost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	from, err := id.route(from, to)
+	if to.IsUnspecified() { // as for a socket
+		to = thisHost
+	}
+	via := to
+	if to.IsMulticast() && id.datagrams() { // a group's members are all on this host
+		via = cmp.Or(from, thisHost)
+	}
+	from, err := id.route(from, via)
 	if err != nil {
 		say("no route to %v: %v", to, err)
-		return &cmEvent{kind: C.RDMA_CM_EVENT_ADDR_ERROR, cause: errno(err)}
+		return &cmEvent{kind: C.RDMA_CM_EVENT_ADDR_ERROR, status: -int(errno(err))}
 	}
 	id.setAddrs(netip.AddrPortFrom(from, id.source.Port()), netip.AddrPortFrom(to, remote.Port()))
+	id.showPeer()
 	id.phase = addrResolved
 	return &cmEvent{kind: C.RDMA_CM_EVENT_ADDR_RESOLVED}
 }
@@ -239,6 +246,9 @@ func (id *cmID) resolve(remote netip.AddrPort) *cmEvent {
 func goResolveRoute(c *C.struct_rdma_cm_id) C.int {
 	return with("rdma_resolve_route", c, func(id *cmID) error {
 		if err := id.expect(addrResolved); err != nil {
+			return err
+		}
+		if err := id.showPath(); err != nil {
 			return err
 		}
 		id.phase = routeResolved

@@ -79,8 +79,11 @@
 	X(goListen, struct rdma_cm_id *, int) \
 	X(goConnect, struct rdma_cm_id *, struct rdma_conn_param *) \
 	X(goEstablish, struct rdma_cm_id *) \
+	X(goNotify, struct rdma_cm_id *, int) \
 	X(goAccept, struct rdma_cm_id *, struct rdma_conn_param *) \
 	X(goReject, struct rdma_cm_id *, void *, uint8_t) \
+	X(goJoinMulticast, struct rdma_cm_id *, struct sockaddr *, int, void *) \
+	X(goLeaveMulticast, struct rdma_cm_id *, struct sockaddr *) \
 	X(goDisconnect, struct rdma_cm_id *, int *)
 
 // IWARP_AGAIN asks the caller to wait and repeat the call.
@@ -111,6 +114,8 @@ struct iwarp_id {
 	int counts[2];
 	int sync;
 	char after_sync[256];
+
+	struct ibv_sa_path_rec path; // of id.route
 
 	// What rdma_create_ep keeps for rdma_get_request.
 	int makes_qp;

@@ -8,10 +8,11 @@ import "C"
 import (
 	"net/netip"
 	"sync"
-	"syscall"
 	"unsafe"
 
+	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -19,16 +20,6 @@ import (
 type eventChannel struct {
 	c      *C.struct_rdma_event_channel
 	events *queue[*cmEvent]
-}
-
-// A cmEvent is an rdma_cm_event. That of a request belongs to the listener.
-type cmEvent struct {
-	id      *cmID
-	kind    C.enum_rdma_cm_event_type
-	cause   syscall.Errno
-	peer    *verbs.Peer
-	request verbs.PassiveEndpoint
-	data    unsafe.Pointer // the C copy of the private data
 }
 
 // A phase is how far an id has come.
@@ -42,6 +33,8 @@ const (
 	listening     phase = "listening"
 	requested     phase = "a connection request"
 	connecting    phase = "connecting"
+	responded     phase = "waiting for rdma_establish"
+	accepted      phase = "waiting for its peer's rdma_establish"
 	connected     phase = "connected"
 	failed        phase = "rejected or failed"
 )
@@ -63,14 +56,28 @@ type cmID struct {
 	chosePort     bool               // the program did not leave the port to the system
 	tos           uint8
 	reuse, afOnly bool
+	ackTimeout    *uint8
+	way           emul.AHAttr // to remote, on RoCE and InfiniBand
+	groups        []*membership
 
 	listener verbs.Listener
 	backlog  chan struct{} // has a token for each request that the program has yet to take
 	taking   sync.Mutex    // held while a request is awaited from listener
-	request  verbs.PassiveEndpoint
-	stop     func() // ends the goroutine that listens or connects
-	heardEnd bool   // the program has taken DISCONNECTED
+	stop     func()        // ends the goroutine that listens or connects
+
+	ep           verbs.Endpoint // from the request or rdma_connect on
+	lent         bool           // qp's link has ep, and is the one to close it
+	ended        bool           // DISCONNECTED has been queued
+	heardEnd     bool           // and the program has taken it
+	disconnected bool           // the program has called rdma_disconnect
 }
+
+// datagrams reports whether the id is of RDMA_PS_UDP, and so only exchanges addresses.
+func (id *cmID) datagrams() bool { return id.c.ps == C.RDMA_PS_UDP }
+
+func (id *cmID) qpType() verbs.QPType { return qpTypes[id.c.qp_type] }
+
+func (id *cmID) setupAttr() *verbs.DeviceAttr { return check.Setup(&id.device.attr, id.qpType()) }
 
 func newEventChannel() (*eventChannel, error) {
 	events, err := newQueue[*cmEvent]()
@@ -112,7 +119,7 @@ func channelFor(c *C.struct_rdma_event_channel) (*eventChannel, error) {
 	return find[eventChannel](c)
 }
 
-func newID(channel *C.struct_rdma_event_channel, userContext unsafe.Pointer) (*cmID, error) {
+func newID(channel *C.struct_rdma_event_channel, userContext unsafe.Pointer, space C.enum_rdma_port_space) (*cmID, error) {
 	ch, err := channelFor(channel)
 	if err != nil {
 		return nil, err
@@ -120,7 +127,9 @@ func newID(channel *C.struct_rdma_event_channel, userContext unsafe.Pointer) (*c
 	id := &cmID{phase: idle, reserved: -1, stop: func() {}}
 	id.whole = publish[C.struct_iwarp_id](id)
 	id.c = &id.whole.id
-	id.c.context, id.c.ps, id.c.qp_type = userContext, C.RDMA_PS_TCP, C.IBV_QPT_RC
+	if id.c.context, id.c.ps, id.c.qp_type = userContext, space, C.IBV_QPT_RC; id.datagrams() {
+		id.c.qp_type = C.IBV_QPT_UD
+	}
 	id.setChannel(ch, channel == nil)
 	return id, nil
 }
@@ -170,10 +179,13 @@ func goCreateID(channel *C.struct_rdma_event_channel, userContext unsafe.Pointer
 		if out == nil {
 			return errNull
 		}
-		if space != C.RDMA_PS_TCP {
-			return unsupported("a port space other than RDMA_PS_TCP")
+		if space != C.RDMA_PS_TCP && space != C.RDMA_PS_UDP && space != C.RDMA_PS_IB {
+			return unsupported("a port space other than RDMA_PS_TCP, RDMA_PS_UDP and RDMA_PS_IB")
 		}
-		id, err := newID(channel, userContext)
+		if err := check.Fabric(&devices[0].attr, "RDMA_PS_UDP"); err != nil && space == C.RDMA_PS_UDP {
+			return err
+		}
+		id, err := newID(channel, userContext, C.enum_rdma_port_space(space))
 		if err == nil {
 			*out = id.c
 		}
@@ -197,7 +209,7 @@ func (id *cmID) close() error {
 	id.setChannel(nil, false)
 	if qp := id.qp; qp != nil {
 		qp.id = nil
-		if qp.link.Load() != nil {
+		if id.lent {
 			qp.explain()
 			return qp.stop()
 		}
@@ -205,8 +217,8 @@ func (id *cmID) close() error {
 	switch {
 	case id.listener != nil:
 		return id.releaseListener()
-	case id.request != nil:
-		return id.request.Close()
+	case id.ep != nil && !id.lent:
+		return id.ep.Close()
 	}
 	return nil
 }
@@ -233,7 +245,7 @@ func goSetOption(c *C.struct_rdma_cm_id, level, name C.int, value unsafe.Pointer
 	return with("rdma_set_option", c, func(id *cmID) error {
 		sizes := map[C.int]C.size_t{
 			C.RDMA_OPTION_ID_TOS: 1, C.RDMA_OPTION_ID_REUSEADDR: C.sizeof_int, C.RDMA_OPTION_ID_AFONLY: C.sizeof_int,
-			C.RDMA_OPTION_ID_ACK_TIMEOUT: 1, // which TCP has no use for
+			C.RDMA_OPTION_ID_ACK_TIMEOUT: 1,
 		}
 		switch want, known := sizes[name]; {
 		case level != C.RDMA_OPTION_ID || !known:
@@ -246,60 +258,13 @@ func goSetOption(c *C.struct_rdma_cm_id, level, name C.int, value unsafe.Pointer
 			id.reuse = *(*C.int)(value) != 0
 		case name == C.RDMA_OPTION_ID_AFONLY:
 			id.afOnly = *(*C.int)(value) != 0
+		case id.datagrams():
+			return check.Invalid("an id of RDMA_PS_UDP has no acknowledgements")
+		case *(*ib.Timeout)(value) > ib.MaxTimeout:
+			return check.Invalid("the timeout is %d, but the most is %d", *(*uint8)(value), ib.MaxTimeout)
+		default:
+			id.ackTimeout = new(*(*uint8)(value))
 		}
-		return nil
-	})
-}
-
-//export goTakeCMEvent
-func goTakeCMEvent(c *C.struct_rdma_event_channel, out **C.struct_rdma_cm_event) C.int {
-	return with("rdma_get_cm_event", c, func(ch *eventChannel) error {
-		ev, err := ch.events.take()
-		if err != nil {
-			return err
-		}
-		about, listener := ev.id, (*C.struct_rdma_cm_id)(nil)
-		if ev.request != nil {
-			if about, err = ev.id.adopt(ev.request); err != nil {
-				ev.id.ack(1)
-				return err
-			}
-			listener = ev.id.c
-		}
-		if ev.kind == C.RDMA_CM_EVENT_DISCONNECTED {
-			about.heardEnd = true
-		}
-		*out = publish[C.struct_rdma_cm_event](ev)
-		**out = C.struct_rdma_cm_event{id: about.c, listen_id: listener, event: ev.kind, status: -C.int(ev.cause)}
-		if ev.peer != nil {
-			ev.describePeer((*C.struct_rdma_conn_param)(unsafe.Pointer(&(*out).param)), &about.device.attr.Limits)
-		}
-		return nil
-	})
-}
-
-// describePeer gives the peer's terms as the recipient would answer them.
-func (ev *cmEvent) describePeer(out *C.struct_rdma_conn_param, limits *verbs.Limits) {
-	depth := func(asked, limit int) C.uint8_t {
-		if asked == verbs.None {
-			asked = limit
-		}
-		return C.uint8_t(min(asked, limit, C.RDMA_MAX_RESP_RES))
-	}
-	out.responder_resources, out.initiator_depth = depth(ev.peer.ORD, limits.MaxIRD), depth(ev.peer.IRD, limits.MaxORD)
-	if data := ev.peer.PrivateData; len(data) > 0 {
-		const most = 255 // the length is one byte
-		ev.data = unsafe.Pointer(&array[byte](most)[0])
-		out.private_data, out.private_data_len = ev.data, C.uint8_t(copy(unsafe.Slice((*byte)(ev.data), most), data))
-	}
-}
-
-//export goAckCMEvent
-func goAckCMEvent(c *C.struct_rdma_cm_event) C.int {
-	return with("rdma_ack_cm_event", c, func(ev *cmEvent) error {
-		ev.id.ack(1)
-		discard(ev.data)
-		retract(c)
 		return nil
 	})
 }

@@ -8,7 +8,9 @@ import "C"
 import (
 	"unsafe"
 
+	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/verbs"
 )
 
 const remoteAccess = C.IBV_ACCESS_REMOTE_READ | C.IBV_ACCESS_REMOTE_WRITE
@@ -71,6 +73,8 @@ func goCMCreateQP(c *C.struct_rdma_cm_id, pd *C.struct_ibv_pd, attr *C.struct_ib
 			return errNull
 		case c.qp != nil || id.qp != nil:
 			return check.Invalid("the id has a QP already")
+		case id.device.hasFabric() && (attr.qp_type == C.IBV_QPT_UD) != id.datagrams():
+			return check.Invalid("a UD QP needs an id of RDMA_PS_UDP, and any other one of RDMA_PS_TCP")
 		}
 		init, recvDepth := *attr, attr.cap.max_recv_wr
 		if init.srq == nil {
@@ -137,9 +141,30 @@ func goInitQPAttr(c *C.struct_rdma_cm_id, attr *C.struct_ibv_qp_attr, mask *C.in
 			return errNoDevice
 		case attr.qp_state < C.IBV_QPS_INIT || attr.qp_state > C.IBV_QPS_RTS:
 			return check.Invalid("qp_state is %d, not INIT, RTR or RTS", attr.qp_state)
+		case id.device.hasFabric():
+			return id.nextStep(attr, mask)
 		}
 		*attr = C.struct_ibv_qp_attr{qp_state: attr.qp_state, qp_access_flags: remoteAccess, port_num: onlyPort}
 		*mask = C.IBV_QP_STATE | C.IBV_QP_ACCESS_FLAGS | C.IBV_QP_PORT
 		return nil
 	})
+}
+
+// nextStep is rdma_init_qp_attr on RoCE and InfiniBand.
+func (id *cmID) nextStep(out *C.struct_ibv_qp_attr, mask *C.int) error {
+	state, attr := verbs.QPState(out.qp_state), id.connectionAttr()
+	switch {
+	case id.datagrams():
+		attr = &emul.QPAttr{QKey: C.RDMA_UDP_QKEY}
+	case attr == nil && state != verbs.QPInit:
+		return check.Invalid("only INIT is known while the id is %s", id.phase)
+	case attr == nil && id.ep == nil:
+		attr = new(emul.QPAttr)
+	case attr == nil:
+		attr = &emul.QPAttr{Access: check.RemoteAccess}
+	}
+	attr.State = state
+	needed, err := emul.NeededAttrs(id.qpType(), state)
+	*out, *mask = attrToC(attr), C.int(needed)
+	return err
 }

@@ -9,130 +9,36 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/netip"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/internal/check"
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
-// maxBacklog is the kernel's limit, and its default.
-const maxBacklog = 1024
+// timeWait is how long Linux keeps a RoCE connection's numbers after its end.
+const timeWait = 537 * time.Millisecond
 
-//export goListen
-func goListen(c *C.struct_rdma_cm_id, backlog C.int) C.int {
-	return with("rdma_listen", c, func(id *cmID) (err error) {
-		if id.phase == idle {
-			err = id.bind(netip.AddrPortFrom(netip.IPv4Unspecified(), 0))
-		}
-		if err = cmp.Or(err, id.expect(bound)); err != nil {
-			return err
-		}
-		if backlog <= 0 || backlog > maxBacklog {
-			backlog = maxBacklog
-		}
-		if v := id.inherited; v != nil && v.tos == id.tos {
-			id.listener, id.inherited = v.Listener, nil
-		} else {
-			id.unreserve()
-			id.listener, err = provider.Listen(id.source.String(), verbs.ListenConfig{Backlog: maxBacklog, TOS: id.tos})
-			if err != nil {
-				return err
-			}
-		}
-		ctx, cancel := context.WithCancel(context.Background())
-		id.phase, id.backlog = listening, make(chan struct{}, backlog)
-		id.stop = func() {
-			cancel()
-			id.taking.Lock() // for good: later requests are for the listener's next id
-		}
-		go id.listen(ctx)
-		return nil
-	})
-}
-
-// listen turns requests into events. Those beyond the backlog wait in the
-// emulator.
-func (id *cmID) listen(ctx context.Context) {
-	for {
-		select {
-		case id.backlog <- struct{}{}:
-		case <-ctx.Done():
-			return
-		}
-		if !id.taking.TryLock() {
-			return
-		}
-		ep, err := id.listener.Next(ctx)
-		id.taking.Unlock()
-		if err != nil {
-			if ctx.Err() == nil && !exiting.Load() {
-				say("no longer listening on %v: %v", id.source, err)
-			}
-			return
-		}
-		mu.Lock()
-		if id.afOnly && id.source.Addr().Is6() && ep.LocalAddr().Addr().Unmap().Is4() {
-			_ = ep.Close() // which rejects it
-			<-id.backlog
-		} else {
-			peer := ep.Peer()
-			id.emit(&cmEvent{kind: C.RDMA_CM_EVENT_CONNECT_REQUEST, request: ep, peer: &peer})
-		}
-		mu.Unlock()
+// paramsFrom translates c, in which zero means none.
+func paramsFrom(c *C.struct_rdma_conn_param) verbs.ConnParams {
+	if c == nil {
+		return verbs.ConnParams{RNRRetryCount: ib.MaxRetries}
 	}
-}
-
-// adopt makes the id for a request that the program is taking from a listener.
-func (id *cmID) adopt(ep verbs.PassiveEndpoint) (*cmID, error) {
-	<-id.backlog
-	channel := id.channel.c
-	if id.whole.sync != 0 {
-		channel = nil
-	}
-	child, err := newID(channel, id.c.context)
-	if err != nil {
-		return nil, errors.Join(err, ep.Close())
-	}
-	child.phase, child.request = requested, ep
-	child.setAddrs(ep.LocalAddr(), ep.RemoteAddr())
-	if err := child.setDevice(ep.Device()); err != nil {
-		return nil, errors.Join(err, release(child.whole, child.close()))
-	}
-	return child, nil
-}
-
-// terms gives the parameters of a connection and the QP that is to carry it.
-func (id *cmID) terms(c *C.struct_rdma_conn_param) (params verbs.ConnParams, qp *queuePair, err error) {
-	if c != nil {
-		depth := func(n C.uint8_t) int {
-			switch n {
-			case 0:
-				return verbs.None
-			case C.RDMA_MAX_RESP_RES: // and RDMA_MAX_INIT_DEPTH
-				return 0
-			}
-			return int(n)
+	depth := func(n C.uint8_t) int {
+		if n == C.RDMA_MAX_RESP_RES { // and RDMA_MAX_INIT_DEPTH
+			return 0
 		}
-		params = verbs.ConnParams{
-			PrivateData: privateData(c.private_data, c.private_data_len),
-			IRD:         depth(c.responder_resources),
-			ORD:         depth(c.initiator_depth),
-		}
-		qp = queuePairs[qpNumber{id.device, uint32(c.qp_num)}]
+		return cmp.Or(int(n), verbs.None)
 	}
-	if id.c.qp != nil {
-		qp = lookup[queuePair](unsafe.Pointer(id.c.qp))
+	retries := func(n C.uint8_t) int { return cmp.Or(min(int(n), ib.MaxRetries), verbs.None) }
+	return verbs.ConnParams{
+		PrivateData: privateData(c.private_data, c.private_data_len),
+		IRD:         depth(c.responder_resources), ORD: depth(c.initiator_depth),
+		RetryCount: retries(c.retry_count), RNRRetryCount: retries(c.rnr_retry_count),
 	}
-	switch {
-	case qp == nil:
-		err = check.Invalid("the id has no QP, and qp_num names none on its device")
-	case qp.link.Load() != nil || qp.id != nil && qp.id != id:
-		err = check.Invalid("QP %d belongs to another id", qp.qp.Num())
-	}
-	return params, qp, err
 }
 
 func privateData(data unsafe.Pointer, length C.uint8_t) []byte {
@@ -142,42 +48,139 @@ func privateData(data unsafe.Pointer, length C.uint8_t) []byte {
 	return C.GoBytes(data, C.int(length))
 }
 
-// attach gives the endpoint to the QP, which from now on is the one to close it.
-func (id *cmID) attach(ep verbs.Endpoint, qp *queuePair) (*link, error) {
-	if err := emul.Attach(ep, qp.qp); err != nil {
+// terms is what a program gives to rdma_connect or rdma_accept.
+type terms struct {
+	params verbs.ConnParams
+	// On RoCE and InfiniBand, a setup may give out a number and carry no QP's packets.
+	qp  *queuePair
+	num uint32
+}
+
+func (id *cmID) terms(c *C.struct_rdma_conn_param) (t terms, err error) {
+	if t.params = paramsFrom(c); id.c.qp != nil {
+		if t.qp, err = find[queuePair](id.c.qp); err != nil {
+			return t, err
+		}
+		t.num = t.qp.qp.Num()
+	} else if c != nil {
+		t.num = uint32(c.qp_num) & uint32(ib.MulticastQPN)
+		t.qp = queuePairs[qpNumber{id.device, t.num}]
+	}
+	switch qp := t.qp; {
+	case id.datagrams():
+		t.qp, t.params = nil, verbs.ConnParams{PrivateData: t.params.PrivateData}
+	case qp == nil && (c == nil || !id.device.hasFabric()):
+		err = check.Invalid("the id has no QP, and qp_num names none on its device")
+	case id.c.qp != nil && qp.c.qp_type != id.c.qp_type:
+		err = check.Invalid("the QP of an id of RDMA_PS_TCP must be RC")
+	case qp == nil || qp.c.qp_type != id.c.qp_type:
+		t.qp = nil
+	case qp.link.Load() != nil || qp.id != nil && qp.id != id:
+		err = check.Invalid("QP %d belongs to another id", t.num)
+	}
+	return t, err
+}
+
+// attach gives the endpoint its QP. It returns nil if there is only a number.
+func (id *cmID) attach(ep verbs.Endpoint, t terms) (*link, error) {
+	attach := emul.Attach
+	if id.device.hasFabric() {
+		if id.ackTimeout != nil {
+			if err := emul.SetAckTimeout(ep, *id.ackTimeout); err != nil {
+				return nil, err
+			}
+		}
+		if id.c.qp == nil {
+			attach = emul.AttachUnmanaged
+		}
+	}
+	switch {
+	case id.datagrams():
+		return nil, emul.AttachNumber(ep, verbs.UD, t.num, C.RDMA_UDP_QKEY)
+	case t.qp == nil:
+		return nil, emul.AttachNumber(ep, verbs.RC, t.num, 0)
+	}
+	if err := attach(ep, t.qp.qp); err != nil {
 		return nil, err
 	}
 	l := &link{ep: ep}
-	qp.link.Store(l)
-	qp.id, id.qp, id.request = id, qp, nil
+	t.qp.link.Store(l)
+	t.qp.id, id.qp, id.lent = id, t.qp, true
 	return l, nil
 }
 
-// established tells the program, and tells it again when the connection ends.
-func (id *cmID) established(qp *queuePair, l *link, ev *cmEvent) {
-	l.up.Store(true)
-	if !qp.gone.Load() && qp.c.state != C.IBV_QPS_ERR {
-		qp.setState(C.IBV_QPS_RTS)
+// watch follows a setup that has succeeded on this side. It tells the program when the
+// peer is ready too, and when the connection ends.
+func (id *cmID) watch(qp *queuePair, l *link) {
+	if l != nil {
+		if l.up.Store(true); !qp.gone.Load() && qp.state() != C.IBV_QPS_ERR && !id.device.hasFabric() {
+			qp.setState(C.IBV_QPS_RTS)
+		}
 	}
-	id.phase = connected
-	id.emit(ev)
+	ep := id.ep
+	id.noteEstablished()
 	go func() {
-		<-l.ep.Done()
-		qp.explain()
+		select {
+		case <-emul.Established(ep):
+			mu.Lock()
+			id.noteEstablished()
+			mu.Unlock()
+		case <-ep.Done():
+		}
+		if <-ep.Done(); l != nil {
+			l.explain(ep.Err())
+		}
 		mu.Lock()
 		defer mu.Unlock()
-		id.emit(&cmEvent{kind: C.RDMA_CM_EVENT_DISCONNECTED})
+		if !id.gone.Load() {
+			id.noteEnd()
+		}
 	}()
+}
+
+func (id *cmID) noteEstablished() {
+	select {
+	case <-emul.Established(id.ep):
+		if id.phase == accepted {
+			id.phase = connected
+			id.emit(&cmEvent{kind: C.RDMA_CM_EVENT_ESTABLISHED})
+		}
+	default:
+	}
+}
+
+func (id *cmID) noteEnd() {
+	switch id.noteEstablished(); {
+	case id.phase == failed:
+	case id.phase == accepted && !id.disconnected:
+		id.phase = failed
+		id.emit(id.failure(syscall.ECONNRESET))
+	default:
+		id.ended = true
+		id.emit(&cmEvent{kind: C.RDMA_CM_EVENT_DISCONNECTED})
+		id.startTimeWait()
+	}
+}
+
+// startTimeWait does so once the connection has ended and the program has let go of it.
+func (id *cmID) startTimeWait() {
+	if id.ended && id.disconnected && id.device.hasFabric() {
+		time.AfterFunc(timeWait, func() {
+			mu.Lock()
+			defer mu.Unlock()
+			id.emit(&cmEvent{kind: C.RDMA_CM_EVENT_TIMEWAIT_EXIT})
+		})
+	}
 }
 
 //export goConnect
 func goConnect(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
 	return with("rdma_connect", c, func(id *cmID) error {
-		params, qp, err := id.terms(param)
-		if err = cmp.Or(id.expect(routeResolved), err); err != nil {
+		if err := id.expect(routeResolved); err != nil {
 			return err
 		}
-		if err := check.Connect(&id.device.attr, new(params)); err != nil {
+		t, err := id.terms(param)
+		if err = cmp.Or(err, check.Connect(id.setupAttr(), new(t.params))); err != nil {
 			return err
 		}
 		id.unreserve()
@@ -186,85 +189,106 @@ func goConnect(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
 		if err != nil {
 			return err
 		}
-		l, err := id.attach(ep, qp)
+		l, err := id.attach(ep, t)
 		if err != nil {
 			return errors.Join(err, ep.Close())
 		}
 		ctx, stop := context.WithCancel(context.Background())
-		id.phase, id.stop = connecting, stop
+		id.phase, id.stop, id.ep = connecting, stop, ep
+		ownQP := c.qp == nil && !id.datagrams()
 		go func() {
-			peer, err := ep.Connect(ctx, params)
-			qp.explain()
+			peer, err := ep.Connect(ctx, t.params)
+			if err != nil {
+				cmp.Or(l, &link{ep: ep}).explain(ep.Err())
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			switch {
 			case id.gone.Load():
+				return
 			case err != nil:
 				id.phase = failed
-				id.emit(connectFailure(err))
-			default:
-				ev := &cmEvent{kind: C.RDMA_CM_EVENT_ESTABLISHED, peer: &peer}
-				if c.qp == nil {
-					ev.kind = C.RDMA_CM_EVENT_CONNECT_RESPONSE
-				}
-				id.setAddrs(ep.LocalAddr(), ep.RemoteAddr())
-				id.established(qp, l, ev)
+				id.emit(id.failure(err))
+				return
 			}
+			ev := &cmEvent{kind: C.RDMA_CM_EVENT_ESTABLISHED, peer: &peer, attr: id.connectionAttr()}
+			if id.phase = connected; ownQP {
+				id.phase, ev.kind = responded, C.RDMA_CM_EVENT_CONNECT_RESPONSE
+			}
+			if id.setAddrs(ep.LocalAddr(), ep.RemoteAddr()); !id.datagrams() {
+				id.watch(t.qp, l)
+			}
+			id.emit(ev)
 		}()
 		return nil
 	})
 }
 
-// connectFailure gives the event that Linux gives for an iWARP adapter.
-func connectFailure(err error) *cmEvent {
-	var rejected *verbs.RejectError
-	if errors.As(err, &rejected) {
-		return &cmEvent{kind: C.RDMA_CM_EVENT_REJECTED, cause: syscall.ECONNREFUSED, peer: &rejected.Peer}
-	}
-	ev := &cmEvent{kind: C.RDMA_CM_EVENT_CONNECT_ERROR, cause: errno(err)}
-	switch ev.cause {
-	case syscall.ECONNREFUSED, syscall.ECONNRESET:
-		ev.kind = C.RDMA_CM_EVENT_REJECTED
-	case syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH:
-		ev.kind = C.RDMA_CM_EVENT_UNREACHABLE
-	}
-	return ev
-}
-
-// goEstablish has nothing to send: on iWARP the Reply ends the setup.
-//
 //export goEstablish
 func goEstablish(c *C.struct_rdma_cm_id) C.int {
 	return with("rdma_establish", c, func(id *cmID) error {
 		if c.qp != nil {
 			return check.Invalid("the id has a QP of its own")
 		}
-		return id.expect(connected)
+		if err := id.expect(responded); err != nil {
+			return err
+		}
+		if id.phase = connected; !id.device.hasFabric() {
+			return nil // on iWARP the Reply ends the setup
+		}
+		return emul.Establish(id.ep)
+	})
+}
+
+//export goNotify
+func goNotify(c *C.struct_rdma_cm_id, event C.int) C.int {
+	return with("rdma_notify", c, func(id *cmID) error {
+		switch {
+		case id.device != nil && !id.device.hasFabric():
+			return nil // data cannot overtake the setup
+		case event != C.IBV_EVENT_COMM_EST || id.datagrams():
+			return check.Invalid("the only event that it takes is IBV_EVENT_COMM_EST, of a connection")
+		case id.phase == connected:
+			return syscall.EISCONN
+		case id.phase != accepted:
+			return id.expect(accepted)
+		}
+		defer id.noteEstablished()
+		return emul.Establish(id.ep)
 	})
 }
 
 //export goAccept
 func goAccept(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
 	return with("rdma_accept", c, func(id *cmID) error {
-		params, qp, err := id.terms(param)
-		if err = cmp.Or(id.expect(requested), err); err != nil {
+		if err := id.expect(requested); err != nil {
 			return err
 		}
-		ep := id.request
-		if err := check.Accept(&id.device.attr, new(params), ep.Peer()); err != nil {
+		ep := id.ep.(verbs.PassiveEndpoint)
+		t, err := id.terms(param)
+		if err = cmp.Or(err, check.Accept(id.setupAttr(), new(t.params), ep.Peer())); err != nil {
 			return err
 		}
-		l, err := id.attach(ep, qp)
+		l, err := id.attach(ep, t)
 		if err != nil {
 			return err
 		}
-		if err := ep.Accept(params); err != nil {
-			id.phase = failed
-			qp.explained.Do(func() {}) // the call's own line says it
-			return err
+		if err := ep.Accept(t.params); err != nil {
+			if id.phase = failed; l != nil {
+				l.explained.Do(func() {}) // the call's own line says it
+			}
+			return errors.Join(err, ep.Disconnect())
 		}
-		info := ep.Info()
-		id.established(qp, l, &cmEvent{kind: C.RDMA_CM_EVENT_ESTABLISHED, peer: &verbs.Peer{IRD: info.ORD, ORD: info.IRD}})
+		switch id.phase = connected; {
+		case id.datagrams():
+			return nil
+		case id.device.hasFabric():
+			id.phase = accepted
+		default:
+			info := ep.Info()
+			id.emit(&cmEvent{kind: C.RDMA_CM_EVENT_ESTABLISHED, peer: &verbs.Peer{IRD: info.ORD, ORD: info.IRD}})
+		}
+		id.watch(t.qp, l)
 		return nil
 	})
 }
@@ -272,10 +296,17 @@ func goAccept(c *C.struct_rdma_cm_id, param *C.struct_rdma_conn_param) C.int {
 //export goReject
 func goReject(c *C.struct_rdma_cm_id, data unsafe.Pointer, length C.uint8_t) C.int {
 	return with("rdma_reject", c, func(id *cmID) error {
+		if id.phase == responded && id.device.hasFabric() {
+			if length > 0 {
+				return unsupported("private data in the rejection of a response")
+			}
+			id.phase = failed
+			return id.ep.Disconnect()
+		}
 		if err := id.expect(requested); err != nil {
 			return err
 		}
-		err := id.request.Reject(privateData(data, length))
+		err := id.ep.(verbs.PassiveEndpoint).Reject(privateData(data, length))
 		if !errors.Is(err, verbs.ErrInvalid) {
 			id.phase = failed
 		}
@@ -285,16 +316,23 @@ func goReject(c *C.struct_rdma_cm_id, data unsafe.Pointer, length C.uint8_t) C.i
 
 //export goDisconnect
 func goDisconnect(c *C.struct_rdma_cm_id, eventDue *C.int) C.int {
-	return with("rdma_disconnect", c, func(id *cmID) error {
-		if id.expect(requested, connecting, connected, failed) != nil {
+	return with("rdma_disconnect", c, func(id *cmID) (err error) {
+		if id.ep == nil {
 			return syscall.EINVAL // without a line: programs call it on whatever they hold
 		}
-		if id.phase == connected && !id.heardEnd {
-			*eventDue = 1
+		if id.expect(responded, accepted, connected) == nil && !id.datagrams() {
+			if !id.heardEnd {
+				*eventDue = 1
+			}
+			if !id.disconnected {
+				id.disconnected = true
+				id.startTimeWait()
+			}
+			err = id.ep.Disconnect()
 		}
-		if id.qp == nil {
-			return nil
+		if id.qp != nil {
+			err = errors.Join(err, id.qp.stop())
 		}
-		return id.qp.stop()
+		return err
 	})
 }

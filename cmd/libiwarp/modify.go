@@ -49,6 +49,9 @@ func (qp *queuePair) modify(attr *C.struct_ibv_qp_attr, mask C.int) error {
 	if state := qp.state(); state != C.IBV_QPS_ERR && state != C.IBV_QPS_SQE {
 		qp.told.Store(false)
 	}
+	if qp.c.state == C.IBV_QPS_RESET && mask&C.IBV_QP_STATE != 0 {
+		return qp.unlink()
+	}
 	return nil
 }
 

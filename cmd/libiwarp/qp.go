@@ -31,16 +31,16 @@ type queuePair struct {
 	sends   batch[verbs.SendWR]
 	recvs   receiver
 
-	id        *cmID // that which made or connected it, while that lives
-	link      atomic.Pointer[link]
-	explained sync.Once
-	told      atomic.Bool // of a failure that is not a connection's, which a QP can have again
+	id   *cmID // that which made or connected it, while that lives
+	link atomic.Pointer[link]
+	told atomic.Bool // of a failure that is not a connection's, which a QP can have again
 }
 
 // A link is a QP's connection.
 type link struct {
-	ep verbs.Endpoint
-	up atomic.Bool // it was established
+	ep        verbs.Endpoint
+	up        atomic.Bool // it was established
+	explained sync.Once
 }
 
 // A qpNumber names a QP. Each device numbers its own.
@@ -128,25 +128,42 @@ func (qp *queuePair) state() C.enum_ibv_qp_state {
 func (qp *queuePair) explain() { qp.explainCause(qp.qp.Err()) }
 
 func (qp *queuePair) explainCause(err error) {
+	if l := qp.link.Load(); l != nil {
+		l.explain(err)
+	} else if needsWords(err) && qp.context.device.hasFabric() && !qp.told.Swap(true) {
+		say("QP %#06x failed: %v", qp.qp.Num(), err)
+	}
+}
+
+func needsWords(err error) bool {
 	var rejected *verbs.RejectError // the program hears all there is to say of that
-	if err == nil || exiting.Load() || errors.As(err, &rejected) ||
-		errors.Is(err, verbs.ErrDisconnected) || errors.Is(err, verbs.ErrClosed) || errors.Is(err, context.Canceled) {
+	return err != nil && !exiting.Load() && !errors.As(err, &rejected) &&
+		!errors.Is(err, verbs.ErrDisconnected) && !errors.Is(err, verbs.ErrClosed) && !errors.Is(err, context.Canceled)
+}
+
+func (l *link) explain(err error) {
+	if !needsWords(err) {
 		return
 	}
-	l := qp.link.Load()
-	if l == nil || qp.init.qp_type == C.IBV_QPT_UD {
-		if qp.context.device.hasFabric() && !qp.told.Swap(true) {
-			say("QP %#06x failed: %v", qp.qp.Num(), err)
-		}
-		return
-	}
-	qp.explained.Do(func() {
+	l.explained.Do(func() {
 		if l.up.Load() {
 			say("the connection with %v failed: %v%s", l.ep.RemoteAddr(), err, wayOut(err))
 		} else {
 			say("no connection with %v: %v", l.ep.RemoteAddr(), err)
 		}
 	})
+}
+
+// unlink follows a reset, which has ended any connection and freed the QP for another.
+func (qp *queuePair) unlink() error {
+	l := qp.link.Swap(nil)
+	if l == nil {
+		return nil
+	}
+	if id := qp.id; id != nil && id.c.qp == nil {
+		id.qp, qp.id = nil, nil
+	}
+	return l.ep.Close()
 }
 
 // wayOut gives advice for the end of an iWARP connection whose Send found no receive.

@@ -60,7 +60,7 @@ static int complete(struct rdma_cm_id *id)
 		return -1;
 	if (id->event->event == RDMA_CM_EVENT_REJECTED)
 		return fail(ECONNREFUSED);
-	return id->event->status ? fail(-id->event->status) : 0;
+	return id->event->status ? fail(abs(id->event->status)) : 0;
 }
 
 EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void *context,
@@ -191,16 +191,19 @@ EXPORT int rdma_establish(struct rdma_cm_id *id)
 	return SYSCALL(goEstablish, id);
 }
 
-// Data cannot overtake the setup on iWARP, so there is nothing to hurry.
 EXPORT int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 {
-	(void)id, (void)event;
-	return 0;
+	return SYSCALL(goNotify, id, event);
 }
 
 EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *param)
 {
-	return CALL(goAccept, id, param) ? -1 : complete(id);
+	if (CALL(goAccept, id, param))
+		return -1;
+	if (id->ps != RDMA_PS_UDP)
+		return complete(id);
+	drop_event(id); // giving out an address raises no other
+	return 0;
 }
 
 EXPORT int rdma_reject(struct rdma_cm_id *id, const void *data, uint8_t length)
@@ -218,6 +221,28 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 	if (CALL(goDisconnect, id, &event_due))
 		return -1;
 	return event_due ? complete(id) : 0;
+}
+
+EXPORT int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *group, void *context)
+{
+	return CALL(goJoinMulticast, id, group, 0, context) ? -1 : complete(id);
+}
+
+EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *attr, void *context)
+{
+	const uint32_t both = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
+
+	if (attr && attr->comp_mask & ~both)
+		return fail(UNSUPPORTED("rdma_join_multicast_ex with more than an address and flags"));
+	if (!attr || attr->comp_mask != both || attr->join_flags > RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER)
+		return fail(EINVAL);
+	int send_only = attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER;
+	return CALL(goJoinMulticast, id, attr->addr, send_only, context) ? -1 : complete(id);
+}
+
+EXPORT int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *group)
+{
+	return SYSCALL(goLeaveMulticast, id, group);
 }
 
 EXPORT void rdma_destroy_ep(struct rdma_cm_id *id)
