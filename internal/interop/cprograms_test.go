@@ -28,6 +28,7 @@ func TestCPrograms(t *testing.T) {
 	t.Run("rdma-core", func(t *testing.T) { testRDMACores(t, emulated.with(unhurried...)) })
 	t.Run("process", func(t *testing.T) { testProcess(t, emulated) })
 	t.Run("options", func(t *testing.T) { testExecOptions(t, iwarp, emulated) })
+	t.Run("perftest", func(t *testing.T) { testPerftestOnFabrics(t, iwarp, emulated.with(unhurried...)) })
 	t.Run("stock", func(t *testing.T) { testStock(t, iwarp, emulated.with(unhurried...)) })
 }
 

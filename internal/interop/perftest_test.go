@@ -166,22 +166,41 @@ func TestPerftestOnDevice(t *testing.T) {
 
 func (c perftestCase) has(flag string) bool { return slices.Contains(strings.Fields(c.flags), flag) }
 
-// number returns the value of a flag, or else the default.
-func (c perftestCase) number(flag string, otherwise int) int {
+// word returns the value of a flag, or else the default.
+func (c perftestCase) word(flag, otherwise string) string {
 	words := strings.Fields(c.flags)
 	if i := slices.Index(words, flag); i >= 0 {
-		otherwise, _ = strconv.Atoi(words[i+1])
+		return words[i+1]
 	}
 	return otherwise
 }
 
+func (c perftestCase) number(flag string, otherwise int) int {
+	n, _ := strconv.Atoi(c.word(flag, strconv.Itoa(otherwise)))
+	return n
+}
+
 func (c perftestCase) runBothWays(t *testing.T, addr, iwarp, backend string) {
+	pairing := perftestPairing{addr: addr, iwarp: iwarp, backend: backend, stock: asShipped, both: []string{"-R"}, onIWARP: realDevice(t).iwarp}
+	pairing.run(t, c)
+}
+
+// A perftestPairing says where our command and perftest run, and how they connect.
+type perftestPairing struct {
+	addr, iwarp, backend string
+	stock                runner
+	both, ours           []string // flags
+	onIWARP              bool
+}
+
+func (p perftestPairing) run(t *testing.T, c perftestCase) {
+	addr, backend := p.addr, p.backend
 	for _, role := range []string{"client", "server"} {
 		t.Run(fmt.Sprintf("%s/%s/%s", c.test, c.flags, role), func(t *testing.T) {
 			port, file := freePort(t, addr), filepath.Join(t.TempDir(), "result.json")
-			flags := append(strings.Fields(c.flags), "-R", "-F", "-p", port)
-			stockArgs := append([]string{"ib_" + c.test}, flags...)
-			ourArgs := append([]string{iwarp, "ib_" + c.test, "--backend", backend, "--out_json_file", file}, flags...)
+			flags := slices.Concat(strings.Fields(c.flags), p.both, []string{"-F", "-p", port})
+			stockArgs := p.stock(append([]string{"ib_" + c.test}, flags...)...)
+			ourArgs := slices.Concat([]string{p.iwarp, "ib_" + c.test, "--backend", backend, "--out_json_file", file}, flags, p.ours)
 			if backend == "emul" { // with -a, perftest fills 16 MiB before it accepts, which is slow in the lab
 				ourArgs = append(ourArgs, "--handshake-timeout", patience.String())
 			}
@@ -198,7 +217,11 @@ func (c perftestCase) runBothWays(t *testing.T, addr, iwarp, backend string) {
 			report := readResult(t, file)
 			assert.Equal(t, backend, report.Backend)
 			assert.Equal(t, "perftest", report.Config["peer"])
-			c.check(t, role == "client", report.Results, ourText, stockText)
+			if !p.onIWARP {
+				assert.Equal(t, slices.Contains(p.both, "-R"), report.Config["rdma_cm"])
+				assert.Equal(t, c.word("-c", "RC"), report.Config["connection"])
+			}
+			c.check(t, role == "client", p.onIWARP, report.Results, ourText, stockText)
 		})
 	}
 }
@@ -218,7 +241,11 @@ func (c perftestCase) sizes(client bool) (sizes []int) {
 	case passive && c.has("-a"):
 		return []int{1 << 23}
 	case c.has("-a"):
-		for size := 2; size <= 1<<23; size *= 2 {
+		largest := 1 << 23
+		if c.has("UD") {
+			largest = c.number("-m", 0)
+		}
+		for size := 2; size <= largest; size *= 2 {
 			sizes = append(sizes, size)
 		}
 		return sizes
@@ -230,7 +257,7 @@ func (c perftestCase) sizes(client bool) (sizes []int) {
 	return []int{c.number("-s", 65536)}
 }
 
-func (c perftestCase) check(t *testing.T, client bool, results []bench.Result, ourText, stockText string) {
+func (c perftestCase) check(t *testing.T, client, onIWARP bool, results []bench.Result, ourText, stockText string) {
 	table := func(text string, sizes []int) (rows [][]string) {
 		lines := perftestRow.FindAllString(text, -1)
 		require.Len(t, lines, len(sizes))
@@ -257,7 +284,7 @@ func (c perftestCase) check(t *testing.T, client bool, results []bench.Result, o
 		if client && strings.HasSuffix(c.test, "_bw") {
 			// These include a figure that perftest measured.
 			unconfirmed := c.has("-b") && (c.test == "write_bw" || c.test == "send_bw" && !c.has("-D"))
-			assert.Equal(t, unconfirmed && realDevice(t).iwarp, res.Unconfirmed)
+			assert.Equal(t, unconfirmed && onIWARP || c.word("-c", "RC") != "RC", res.Unconfirmed)
 		}
 	}
 	if len(ourRows) == 0 || len(stockRows) == 0 {

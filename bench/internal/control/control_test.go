@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"io"
 	"math"
+	"net"
+	"slices"
 	"strings"
 	"testing"
 
@@ -107,4 +109,57 @@ func TestSwap(t *testing.T) {
 	for _, says := range [][]string{{"\xff\xff\xff\xff\xff\xff\xff\xff"}, {"\x00\x00\x00\x00\x00\x00\x00\x01", "{"}} {
 		assert.ErrorIs(t, (&Channel{link: &scripted{says: says}}).Swap(t.Context(), 7, &theirs), ErrOutOfStep)
 	}
+}
+
+// perftest reads just 59 bytes, or with a GID 108.
+func TestAddressText(t *testing.T) {
+	const head = "0007:0010:0001a2:00beef:01020304:1112131415161718:"
+	a := Address{
+		Memory: verbs.Remote{RKey: 0x01020304, Addr: 0x1112131415161718}, Reads: 16,
+		QP: verbs.QPAddr{LID: 7, Num: 0x1a2, PSN: 0xbeef},
+	}
+	short := a.text(false)
+	assert.Equal(t, padded(head+"00000000", 59), string(short))
+	got, err := parseAddress(short, false)
+	require.NoError(t, err)
+	assert.Equal(t, a, got)
+
+	require.NoError(t, a.QP.GID.UnmarshalText([]byte("10.0.0.255")))
+	long := a.text(true)
+	assert.Equal(t, padded(head+strings.Repeat("00:", 10)+"ff:ff:0a:00:00:ff:00000000:", 108), string(long))
+	got, err = parseAddress(long, true)
+	require.NoError(t, err)
+	assert.Equal(t, a, got)
+
+	_, err = parseAddress(long[:59], false)
+	assert.ErrorContains(t, err, "it gave a GID (-x)")
+	for _, junk := range []string{"", "\x1b[2J", string(short), strings.Replace(string(long), "0001a2", "10001a2", 1)} {
+		_, err = parseAddress([]byte(junk), true)
+		require.ErrorIs(t, err, ErrOutOfStep, junk)
+		assert.NotContains(t, err.Error(), "\x1b")
+	}
+}
+
+func TestSocket(t *testing.T) {
+	receive := func(says string) *Socket {
+		near, far := net.Pipe()
+		s := NewSocket(near)
+		t.Cleanup(s.Close)
+		for piece := range slices.Chunk([]byte(says), 3) {
+			_, err := far.Write(piece)
+			require.NoError(t, err)
+		}
+		require.NoError(t, far.Close())
+		<-s.Done()
+		return s
+	}
+	s := receive("twomessages")
+	for _, want := range []string{"two", "message"} {
+		msg, err := s.Recv(t.Context(), len(want))
+		require.NoError(t, err)
+		assert.Equal(t, want, string(msg))
+	}
+	_, err := s.Recv(t.Context(), 2)
+	assert.ErrorIs(t, err, verbs.ErrDisconnected)
+	assert.ErrorIs(t, receive(strings.Repeat("x", 2*MaxMessage+1)).Err(), ErrOutOfStep)
 }
