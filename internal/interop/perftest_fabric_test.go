@@ -20,8 +20,11 @@ func perftestFabricCases() []perftestCase {
 		{"write_bw", "-b -q 2" + few, false},
 		{"read_bw", "-b -o 4" + few, false},
 		{"send_bw", "-D 2 -f 0 -s 4096", false},
+		{"send_bw", "-b -D 2 -f 0 -s 4096", false},
 		{"write_lat", "-D 2 -f 0", false},
-		{"send_lat", "-e --use-srq -n 50", false},
+		// Not send_lat -e, in which perftest misses an event if an answer comes before its acknowledgement.
+		{"send_lat", "--use-srq -n 50", false},
+		{"read_lat", "-e -n 50", false},
 		{"write_bw", "-m 512 -u 18 -S 3 --tclass 96 --retry_count 5" + few, false},
 
 		{"send_lat", "-c UC -n 50", false},
