@@ -145,7 +145,6 @@ func (q *QP) Enter(to verbs.QPState) {
 	switch {
 	case to == verbs.QPReset:
 		q.stop(nil)
-		q.responder = ib.Responder{}
 		q.Attr, q.heard, q.responder = Attr{MTU: PortMTU}, false, ib.Responder{}
 	case to == verbs.QPReadyToReceive:
 		q.responder.Expect(q.RecvPSN)

@@ -181,9 +181,7 @@ func (s *stream) admits(q *QP, e *ib.Envelope, p *ib.Packet) (ib.Refusal, string
 		return forGood, fmt.Sprintf("the peer's QP is of type %v", q.service)
 	case q.state < verbs.QPReadyToReceive:
 		if !p.Opcode.Traits().Has(ib.IsResponse) { // whose attempt is this side's
-			if !p.Opcode.Traits().Has(ib.IsResponse) {
 			q.responder.Refuse(e) // in case it gets ready in the middle of the attempt
-		}
 		}
 		return ib.RefusedForNow, fmt.Sprintf("the peer's QP is still in %v", q.state)
 	case q.state == verbs.QPError:
