@@ -164,6 +164,18 @@ func lookUp(ctx context.Context, address string, source netip.Addr) (netip.AddrP
 	return netip.AddrPortFrom(addr.Unmap(), uint16(port)), nil
 }
 
+// onHostNetwork reports whether the host's own addresses and routes apply.
+func (p *Provider) onHostNetwork() bool {
+	for n := p.network; ; {
+		wrapper, ok := n.(interface{ Unwrap() Network })
+		if !ok {
+			_, ok = n.(*tcp)
+			return ok
+		}
+		n = wrapper.Unwrap()
+	}
+}
+
 // route finds the local address for reaching remote, and sends nothing.
 func (p *Provider) route(source netip.Addr, remote netip.AddrPort) (netip.Addr, error) {
 	switch {
@@ -172,7 +184,7 @@ func (p *Provider) route(source netip.Addr, remote netip.AddrPort) (netip.Addr, 
 			return source, check.Invalid("the source %v is of another IP version", source)
 		}
 		return source, nil
-	case p.cfg.Network != nil && !remote.Addr().IsLoopback():
+	case !p.onHostNetwork() && !remote.Addr().IsLoopback():
 		return remote.Addr(), nil
 	}
 	return routeTo(remote)

@@ -21,9 +21,12 @@ const (
 )
 
 func (d *device) openFabric() {
-	p := d.p
+	p, network := d.p, d.p.network
+	if n, ok := network.(interface{ ByNumber() Network }); ok { // that of emultest's faults
+		network = n.ByNumber()
+	}
 	d.fabric = ibconn.NewDevice(ibconn.Config{
-		Host: p.links, Network: p.network, Fabric: p.cfg.Fabric, CRC: p.cfg.CRC == CRCOn, Trace: p.cfg.tracing(),
+		Host: p.links, Network: network, Fabric: p.cfg.Fabric, CRC: p.cfg.CRC == CRCOn, Trace: p.cfg.tracing(),
 		HandshakeTimeout: p.cfg.HandshakeTimeout, MaxHandshakes: p.cfg.MaxHandshakes, Logger: p.cfg.Logger, Dropped: p.dropped,
 	})
 	if p.cfg.Fabric == verbs.InfiniBand {
@@ -82,7 +85,7 @@ func (p *Provider) checkLocal(addr netip.Addr) error {
 	switch {
 	case !addr.IsGlobalUnicast() && !addr.IsLoopback():
 		return check.Invalid("%v cannot be a GID of the emulator: it must be a global or private address", addr)
-	case p.cfg.Network == nil && !addr.IsLoopback() && interfaceOf(addr) == nil:
+	case p.onHostNetwork() && !addr.IsLoopback() && interfaceOf(addr) == nil:
 		return fmt.Errorf("%v is not an address of this host: %w", addr, syscall.EADDRNOTAVAIL)
 	}
 	return nil

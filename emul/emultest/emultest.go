@@ -1,6 +1,7 @@
 package emultest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -109,6 +110,8 @@ type PairConfig struct {
 	// Client and Server configure the provider of each end. If only one of them
 	// sets TCP or a Network, both use that.
 	Client, Server Config
+	// Fabric is that of each end whose Emul names none.
+	Fabric verbs.Transport
 	// Conn configures both connections.
 	Conn verbs.ConnConfig
 }
@@ -123,8 +126,8 @@ type Pair struct {
 // with other pairs, so tests can run in parallel.
 func NewPair(t TB, cfg PairConfig) *Pair {
 	t.Helper()
-	shareNetwork(&cfg.Client, &cfg.Server)
-	p := &Pair{ClientProvider: Open(t, cfg.Client), ServerProvider: Open(t, cfg.Server)}
+	p := new(Pair)
+	p.ClientProvider, p.ServerProvider = openBoth(t, cfg.Client, cfg.Server, cfg.Fabric)
 	err := p.connect(t.Context(), cfg.Conn)
 	t.Cleanup(func() {
 		for _, c := range []*verbs.Conn{p.Client, p.Server} {
@@ -143,6 +146,13 @@ func NewPair(t TB, cfg PairConfig) *Pair {
 		t.Fatalf("emultest: %v", err)
 	}
 	return p
+}
+
+func openBoth(t TB, a, b Config, fabric verbs.Transport) (_, _ *emul.Provider) {
+	t.Helper()
+	shareNetwork(&a, &b)
+	a.Emul.Fabric, b.Emul.Fabric = cmp.Or(a.Emul.Fabric, fabric), cmp.Or(b.Emul.Fabric, fabric)
+	return Open(t, a), Open(t, b)
 }
 
 func shareNetwork(a, b *Config) {

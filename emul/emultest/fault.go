@@ -18,8 +18,8 @@ type Fault struct {
 	At int64
 	// UpTo, if not zero, lets the seed pick that number from At to UpTo.
 	UpTo int64
-	// Duration is the time that Delay adds, or that a stall lasts. A stall
-	// without it never ends.
+	// Duration is the time that Delay adds, or that a stall or NotReady lasts. A
+	// stall without it never ends, and NotReady refuses just once.
 	Duration time.Duration
 	// Rate is Bandwidth's cap, in bytes a second.
 	Rate int64
@@ -30,9 +30,11 @@ type Fault struct {
 // The kinds from Cut to Bandwidth act on what the provider sends. Each end of a
 // connection counts for itself, and the first to reach At takes the fault.
 // Bytes count from the start of MPA setup. Messages and FPDUs leave out RTRs and
-// other empty Writes and Reads, so that the count does not depend on timing.
+// other empty Writes and Reads, and acknowledgements, so that the count does not
+// depend on timing. QPs that are connected by number share a connection.
 //
-// The other kinds count over the whole provider.
+// The other kinds count over the whole provider. Lose and NotReady are for RoCE
+// and InfiniBand, and count the messages that arrive and find a receive.
 type FaultKind uint8
 
 // The kinds of fault, each with its name in [ParseFault].
@@ -44,7 +46,7 @@ const (
 	Corrupt                             // "corrupt": one bit of the nth FPDU flips; only a CRC notices
 	Delay                               // "delay": all bytes arrive Duration late
 	Bandwidth                           // "bandwidth": each connection sends at most Rate
-	RejectConnect                       // "reject": the nth connect, made or taken, gets an MPA reject
+	RejectConnect                       // "reject": the nth connect, made or taken, is rejected
 	IgnoreConnect                       // "ignore": or no answer
 	FailRegister                        // "register": the nth Alloc or Register fails with ENOMEM
 	FailPost                            // "post": PostSend refuses the nth request with ENOMEM
@@ -53,13 +55,15 @@ const (
 	FailReceive                         // "receive": the nth receive to finish does
 	OverrunCQ                           // "overrun": the send CQ overruns at the PostSend of the nth request
 	FailDevice                          // "device": the device fails then
+	Lose                                // "lose": the nth UD or UC message is lost
+	NotReady                            // "rnr": the nth RC message is answered as if it had found no receive
 )
 
 var faultNames = [...]string{
 	Cut: "cut", CutByte: "cut-byte", Stall: "stall", StallByte: "stall-byte", Corrupt: "corrupt", Delay: "delay",
 	Bandwidth: "bandwidth", RejectConnect: "reject", IgnoreConnect: "ignore", FailRegister: "register",
 	FailPost: "post", FailPostRecv: "post-recv", FailCompletion: "completion", FailReceive: "receive",
-	OverrunCQ: "overrun", FailDevice: "device",
+	OverrunCQ: "overrun", FailDevice: "device", Lose: "lose", NotReady: "rnr",
 }
 
 func (k FaultKind) known() bool { return k > 0 && int(k) < len(faultNames) }
@@ -90,8 +94,8 @@ func (f Fault) String() string {
 }
 
 // ParseFault reads a fault as the --fault flag takes it: a kind's name and then
-// At, as in "cut:100", or a range, as in "cut:1-100". A stall may add its
-// duration, as in "stall:100:2s". The other two forms are "delay:1ms" and
+// At, as in "cut:100", or a range, as in "cut:1-100". A stall or "rnr" may add
+// its duration, as in "stall:100:2s". The other two forms are "delay:1ms" and
 // "bandwidth:10M". Numbers may end in a binary K, M or G.
 func ParseFault(spec string) (Fault, error) {
 	name, arg, hasArg := strings.Cut(spec, ":")
@@ -124,7 +128,7 @@ func ParseFault(spec string) (Fault, error) {
 		at, upTo, ranged := strings.Cut(count, "-")
 		ok = !hasArg || positive(at, &f.At) && (!ranged || positive(upTo, &f.UpTo)) && (!timed || period(duration))
 		want = fmt.Sprintf("a number from 1 or a range, such as %[1]s:5 or %[1]s:1-100", name)
-		if f.stalls() {
+		if f.lasts() {
 			want += ", and perhaps a duration, such as " + name + ":5:2s"
 		}
 	}
@@ -134,7 +138,7 @@ func ParseFault(spec string) (Fault, error) {
 	return f, f.check()
 }
 
-func (f Fault) stalls() bool { return f.Kind == Stall || f.Kind == StallByte }
+func (f Fault) lasts() bool { return f.Kind == Stall || f.Kind == StallByte || f.Kind == NotReady }
 
 func (f Fault) check() error {
 	var problem string
@@ -149,8 +153,8 @@ func (f Fault) check() error {
 		problem = "bandwidth needs a positive Rate, and no other kind takes one"
 	case f.Duration < 0 || f.Duration > 24*time.Hour || f.Kind == Delay && f.Duration == 0:
 		problem = "the duration must be positive, and at most 24h"
-	case f.Duration != 0 && f.Kind != Delay && !f.stalls():
-		problem = "only a delay or a stall takes a duration"
+	case f.Duration != 0 && f.Kind != Delay && !f.lasts():
+		problem = "only a delay, a stall or rnr takes a duration"
 	default:
 		return nil
 	}

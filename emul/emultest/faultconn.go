@@ -1,6 +1,7 @@
 package emultest
 
 import (
+	"bytes"
 	"net"
 	"slices"
 	"sync"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/goiwarp/iwarp/ddp"
 	"github.com/goiwarp/iwarp/emul/internal/cutter"
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/rdmap"
 )
@@ -28,6 +30,7 @@ type faultyConn struct {
 	decoder                mpa.Decoder
 	scratch                []byte
 	framed                 bool // our Request or Reply has passed
+	fabric                 bool // it was that of RoCE or InfiniBand
 	sendRTR                bool // our Request offered one, and no FPDU has been sent
 	midMessage             bool
 	held                   int64 // bytes in the cutter
@@ -75,9 +78,10 @@ func (c *faultyConn) Write(b []byte) (int, error) {
 
 // pass sends a frame or FPDU, and reports whether the connection survives it.
 func (c *faultyConn) pass(unit []byte) bool {
-	if !c.framed {
+	// A fabric's stream may have a second Request.
+	if !c.framed || c.fabric && bytes.HasPrefix(unit, []byte("MPA")) {
 		f, _, _ := mpa.ParseFrame(unit)
-		c.framed, c.sendRTR = true, !f.Reply && f.RTR&mpa.RTRSend != 0
+		c.framed, c.fabric, c.sendRTR = true, f.Revision == ib.Revision, !f.Reply && f.RTR&mpa.RTRSend != 0
 	} else if !c.passFPDU(unit) {
 		return false
 	}
@@ -103,12 +107,15 @@ func (c *faultyConn) passFPDU(fpdu []byte) bool {
 	c.decoder.Markers = c.markers.Load()
 	c.scratch = append(c.scratch[:0], fpdu...) // decoding removes markers in place
 	ulpdu, _, _ := c.decoder.Next(c.scratch)
-	var h ddp.Header
-	payload, _ := h.Parse(ulpdu)
-	if !c.midMessage {
-		if c.isSetup(&h, payload) {
-			return true
-		}
+	classify := c.classifySegment
+	if c.fabric {
+		classify = classifyPacket
+	}
+	payload, counts, first := classify(ulpdu)
+	if !counts {
+		return true
+	}
+	if first {
 		c.messages++
 		if c.in.take(Cut, c.messages-1, c.messages) != nil {
 			return false
@@ -117,17 +124,40 @@ func (c *faultyConn) passFPDU(fpdu []byte) bool {
 			c.stall(t.Duration)
 		}
 	}
-	c.midMessage = !h.Last
 	c.fpdus++
 	if t := c.in.take(Corrupt, c.fpdus-1, c.fpdus); t != nil {
 		// The payload or, without one, the CRC: a damaged length would only hang.
 		i := len(fpdu) - 1
 		if len(payload) > 0 {
-			i -= mpa.TrailerLen(len(ulpdu)) + int(t.random/8%uint64(len(payload)))
+			if i -= mpa.TrailerLen(len(ulpdu)) + int(t.random/8%uint64(len(payload))); c.fabric {
+				i -= ib.Pad(len(payload))
+			}
 		}
 		fpdu[i] ^= 1 << (t.random % 8)
 	}
 	return true
+}
+
+// classifySegment gives the payload of an iWARP segment, whether faults count it, and
+// whether it starts a message.
+func (c *faultyConn) classifySegment(ulpdu []byte) (payload []byte, counts, first bool) {
+	var h ddp.Header
+	payload, _ = h.Parse(ulpdu)
+	if first = !c.midMessage; first && c.isSetup(&h, payload) {
+		return payload, false, first
+	}
+	c.midMessage = !h.Last
+	return payload, true, first
+}
+
+// classifyPacket is classifySegment on RoCE and InfiniBand.
+func classifyPacket(ulpdu []byte) (payload []byte, counts, first bool) {
+	var e ib.Envelope
+	var p ib.Packet
+	_ = e.Parse(ulpdu, &p)
+	t := p.Opcode.Traits()
+	hasEffect := len(p.Payload) > 0 || p.Length > 0 || t.Has(ib.IsSend|ib.IsAtomic|ib.HasImm)
+	return p.Payload, hasEffect && p.Opcode.Operation() != ib.Acknowledge, t.Has(ib.First)
 }
 
 // isSetup reports an RTR, or any other Write, Read Request or Read Response of no bytes.

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goiwarp/iwarp/emul"
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/mpa"
 )
 
@@ -18,10 +19,23 @@ type faultyNetwork struct {
 	inner          emul.Network
 	in             *injector
 	dials, accepts atomic.Int64
+	byNumber       bool
 }
+
+// ByNumber gives the network for the streams of QPs that connect by number. The program
+// does not make those, so they do not count as connects.
+func (n *faultyNetwork) ByNumber() emul.Network {
+	return &faultyNetwork{inner: n.inner, in: n.in, byNumber: true}
+}
+
+// Unwrap lets the emulator see whether the addresses are the host's own.
+func (n *faultyNetwork) Unwrap() emul.Network { return n.inner }
 
 // refusal counts a connect, and gives the fault that answers it, if any.
 func (n *faultyNetwork) refusal(count *atomic.Int64) *trigger {
+	if n.byNumber {
+		return nil
+	}
 	nth := count.Add(1)
 	if t := n.in.take(RejectConnect, nth-1, nth); t != nil {
 		return t
@@ -123,11 +137,17 @@ func refuse(c net.Conn, kind FaultKind) {
 		b = append(b, more...)
 		req, n, err = mpa.ParseFrame(b)
 	}
-	offer := mpa.Offer{Revision: 2}
-	if err != nil || offer.CheckRequest(&req) != nil {
+	var reply mpa.Frame
+	switch offer := (mpa.Offer{Revision: 2}); {
+	case err != nil:
 		return
+	case req.Revision == ib.Revision:
+		reply = mpa.Frame{Reply: true, Revision: ib.Revision, PrivateData: (&ib.Setup{Purpose: ib.Connect}).Append(nil, nil)}
+	case offer.CheckRequest(&req) != nil:
+		return
+	default:
+		reply, _ = offer.Reply(&req, nil)
 	}
-	reply, _ := offer.Reply(&req, nil)
 	reply.Reject = true
 	if b, err = reply.Append(nil); err == nil {
 		_, _ = c.Write(b)

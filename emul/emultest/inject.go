@@ -1,10 +1,12 @@
 package emultest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -23,7 +25,7 @@ var ErrInjected = errors.New("injected fault")
 //
 // Faults from [Cut] to [IgnoreConnect] wrap cfg.Network, so set that first. If
 // it is nil they wrap portable TCP, which by default does not ask for CRCs;
-// with [Corrupt] it does.
+// with [Corrupt] it does. [Lose] and [NotReady] need cfg.Fabric or a profile that sets it.
 func ApplyFaults(cfg *emul.Config, seed uint64, faults ...Fault) error {
 	_, err := TrackFaults(cfg, seed, faults...)
 	return err
@@ -38,6 +40,9 @@ func TrackFaults(cfg *emul.Config, seed uint64, faults ...Fault) (unfired func()
 	for _, f := range faults {
 		if err := f.check(); err != nil {
 			return nil, err
+		}
+		if f.Kind >= Lose && fabricOf(cfg) == verbs.IWARP {
+			return nil, fmt.Errorf("fault %v: %w: iWARP has no datagrams and no retries; add --fabric roce", f, errors.ErrUnsupported)
 		}
 		t := &trigger{Fault: f, random: rng.Uint64()}
 		if f.Kind != Delay && f.Kind != Bandwidth {
@@ -69,7 +74,45 @@ func TrackFaults(cfg *emul.Config, seed uint64, faults ...Fault) (unfired func()
 		// First, so that hooks which track requests never see one that is refused.
 		cfg.Hooks = slices.Concat([]emul.Hooks{in.hooks()}, cfg.Hooks)
 	}
+	if in.has(Lose, NotReady) {
+		r := &refuser{in: in, until: map[verbs.QP]time.Time{}}
+		cfg.Hooks = append(slices.Clip(cfg.Hooks), emul.Hooks{Refuse: r.refuse})
+	}
 	return in.unfired, nil
+}
+
+func fabricOf(cfg *emul.Config) verbs.Transport {
+	if cfg.Fabric == 0 && cfg.Profile != nil {
+		return cmp.Or(cfg.Profile.Transport, verbs.IWARP)
+	}
+	return cmp.Or(cfg.Fabric, verbs.IWARP)
+}
+
+// A refuser keeps messages from their receives.
+type refuser struct {
+	in    *injector
+	mu    sync.Mutex
+	until map[verbs.QP]time.Time // for each QP whose next message is one that was refused
+}
+
+func (r *refuser) refuse(qp verbs.QP) bool {
+	if qp.Config().Type != verbs.RC {
+		return r.in.count(Lose, 1) != nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if until, retry := r.until[qp]; retry {
+		if time.Now().Before(until) {
+			return true
+		}
+		delete(r.until, qp)
+		return false
+	}
+	t := r.in.count(NotReady, 1)
+	if t != nil {
+		r.until[qp] = time.Now().Add(t.Duration)
+	}
+	return t != nil
 }
 
 // A trigger is a fault whose At has been chosen.

@@ -55,10 +55,11 @@ const (
 	CQTooSmall
 	// SendFirst is a responder that sends first on a connection with no RTR, to an
 	// initiator that stays silent. An adapter would hang; strict mode fails the QP
-	// after two seconds.
+	// after two seconds. On RoCE and InfiniBand either side may send first.
 	SendFirst
 	// NoReceive is a Send that arrived before its receive was posted. Request is
-	// the last receive posted before then, if any.
+	// the last receive posted before then, if any. On RoCE and InfiniBand it is a
+	// misuse only if the sender allows no RNR retry.
 	NoReceive
 	// LeftOpen is an object still open when its provider was closed.
 	LeftOpen
@@ -66,11 +67,17 @@ const (
 	// registered after its region was closed. A plain read is not reported, but
 	// finds the text "used after Close" in place of the data.
 	UsedAfterClose
+	// Dropped is a UC or UD message that was lost because no receive was posted.
+	// Request is as for NoReceive.
+	Dropped
+	// AHInUse is an address handle closed while a request that names it is
+	// outstanding, in the sense of BufferChanged.
+	AHInUse
 )
 
 func (k MisuseKind) String() string {
 	names := []string{"buffer changed", "MR in use", "send queue full of unsignaled work", "CQ too small",
-		"responder sends first", "no receive", "left open", "used after Close"}
+		"responder sends first", "no receive", "left open", "used after Close", "message dropped", "address handle in use"}
 	if k == 0 || int(k) > len(names) {
 		return fmt.Sprintf("MisuseKind(%d)", uint8(k))
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // ApplyStrict adds strict mode's checks to cfg, and sets cfg.HoldFirstSend.
-// Without this call they cost nothing.
+// Without this call they cost nothing. Choose cfg's fabric or profile first.
 //
 // Each misuse goes to report, once for each place in the program, and never
 // from two goroutines at once. It is called as an [emul.Hooks] function is, so
@@ -22,6 +22,7 @@ func ApplyStrict(cfg *emul.Config, report func(*Misuse)) { applyStrict(cfg, repo
 func applyStrict(cfg *emul.Config, report func(*Misuse)) (finish func()) {
 	c := &checker{
 		report:   report,
+		fabric:   fabricOf(cfg) != verbs.IWARP,
 		reported: map[reportKey]bool{},
 		created:  map[any]stack{},
 		regions:  map[verbs.LKey][]verbs.MR{},
@@ -45,6 +46,7 @@ func applyStrict(cfg *emul.Config, report func(*Misuse)) (finish func()) {
 type checker struct {
 	mu       sync.Mutex
 	report   func(*Misuse)
+	fabric   bool // RoCE or InfiniBand
 	reported map[reportKey]bool
 	created  map[any]stack
 	regions  map[verbs.LKey][]verbs.MR // keys are unique only within a device
@@ -79,6 +81,8 @@ func (c *checker) submit(m *Misuse, r *request) {
 	}
 }
 
+const addressHandle = "address handle"
+
 func noun(object any) string {
 	switch object.(type) {
 	case verbs.PD:
@@ -97,8 +101,10 @@ func noun(object any) string {
 		return "QP"
 	case verbs.Listener:
 		return "listener"
+	case verbs.Endpoint:
+		return "endpoint"
 	}
-	return "endpoint"
+	return addressHandle // whose one method all the others have too
 }
 
 func (c *checker) onCreated(object any) error {
@@ -176,6 +182,9 @@ func (c *checker) onClosed(object any, byProvider bool) {
 		c.feed(o.Config(), -1)
 		delete(c.sends, o)
 	}
+	if !byProvider && noun(object) == addressHandle {
+		c.closeAH(object, at)
+	}
 	delete(c.recvs, object)
 	if delete(c.created, object); len(c.created) == 0 {
 		c.checkClosed()
@@ -195,7 +204,7 @@ func (c *checker) onHazard(qp verbs.QP, h emul.Hazard) {
 			"later completion is polled; signal at least one request in every %[1]d", qp.Config().SendDepth, qp.Num())
 	case emul.HazardSendFirst:
 		sq.held = time.AfterFunc(initiatorPatience, func() { c.failIfHeld(qp, sq) })
-	case emul.HazardNoReceive:
+	case emul.HazardNoReceive, emul.HazardDropped:
 		var last *request
 		if rq := c.recvs[recvQueueOf(qp)]; rq != nil {
 			last = rq.last
@@ -204,7 +213,11 @@ func (c *checker) onHazard(qp verbs.QP, h emul.Hazard) {
 		if last != nil {
 			after = "after the last receive was used"
 		}
-		c.found(NoReceive, qp, last, "a message reached QP %d %s; post each receive before the peer may send", qp.Num(), after)
+		kind := NoReceive
+		if h == emul.HazardDropped {
+			kind = Dropped
+		}
+		c.found(kind, qp, last, "a message reached QP %d %s; post each receive before the peer may send", qp.Num(), after)
 	}
 }
 

@@ -20,6 +20,7 @@ type request struct {
 	seq     uint64
 	posted  stack
 	regions []verbs.MR
+	ah      verbs.AH
 	watched [][]byte // data that the program must leave alone
 	sum     uint64
 }
@@ -114,7 +115,7 @@ func (c *checker) settle(qp verbs.QP, sq *sendQueue, seq uint64) {
 }
 
 func (c *checker) onPostSend(qp verbs.QP, seq uint64, wr *verbs.SendWR) error {
-	r := &request{Request: Request{ID: wr.ID, Op: wr.Op}, seq: seq, posted: callers()}
+	r := &request{Request: Request{ID: wr.ID, Op: wr.Op}, seq: seq, ah: wr.Dest.AH, posted: callers()}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	sq := c.sends[qp]
@@ -180,8 +181,23 @@ func (c *checker) onPolled(r emul.Retired) {
 func (c *checker) onObserved(qp verbs.QP) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if sq := c.sends[qp]; sq != nil {
-		c.settle(qp, sq, sq.finished)
+	sq := c.sends[qp]
+	if sq == nil {
+		return
+	}
+	c.settle(qp, sq, sq.finished)
+	// The peer's answer to a Send or Write can overtake its acknowledgement.
+	for c.fabric && len(sq.lent) > 0 && check.Op(sq.lent[0].Op).Kind == check.Data {
+		c.settle(qp, sq, sq.lent[0].seq+1)
+	}
+}
+
+func (c *checker) closeAH(ah any, at stack) {
+	for _, sq := range c.sends {
+		if i := slices.IndexFunc(sq.lent, func(r *request) bool { return r.ah == ah }); i >= 0 {
+			c.found(AHInUse, ah, sq.lent[i], "the address handle was closed at %s with a request outstanding; "+
+				"wait for its completion first", at.site())
+		}
 	}
 }
 

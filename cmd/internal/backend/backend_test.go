@@ -188,3 +188,16 @@ func TestDocsListEveryOption(t *testing.T) {
 	got := regexp.MustCompile("(?m)^\\| `--.*\\|").FindAllString(string(doc), -1)
 	assert.ElementsMatch(t, want, got)
 }
+
+func TestFaultsOfTheFabrics(t *testing.T) {
+	for _, spec := range []string{"lose:3", "rnr:1:10ms"} {
+		require.ErrorContains(t, parse(t, "--fault", spec).Check(), "--fabric roce")
+		require.NoError(t, parse(t, "--fault", spec, "--fabric", "ib").Check())
+		require.NoError(t, parse(t, "--fault", spec, "--profile", "roce").Check())
+	}
+	p, err := parse(t, "--fault", "rnr", "--fabric", "roce").Open()
+	require.NoError(t, err)
+	_, err = exchange(t, p, "a Conn has credits, and allows no retry")
+	require.ErrorContains(t, err, "no receive posted")
+	_ = p.Close() // the message is undelivered
+}
