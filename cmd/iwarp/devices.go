@@ -30,13 +30,18 @@ func newDevicesCommand() *cobra.Command {
 		Short:   "List the emulator and every real device and port",
 		Long: `List the emulator and every real device and port, with the transport of each:
 iWARP, RoCE or InfiniBand. A benchmark's -d and -i take these names and numbers.
-Real devices are read from sysfs, so every build lists them.`,
+Real devices are read from sysfs, so every build lists them. With --fabric roce
+or ib, the emulator has a GID table too.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			machine, err := flags.open(cmd)
 			if err != nil {
 				return err
 			}
-			devices, err := emulatedDevices()
+			cfg, err := flags.emulator(cmd)
+			if err != nil {
+				return err
+			}
+			devices, err := emulatedDevices(cfg)
 			if err != nil {
 				return err
 			}
@@ -57,21 +62,37 @@ Real devices are read from sysfs, so every build lists them.`,
 	return cmd
 }
 
-func emulatedDevices() (listed []listedDevice, err error) {
-	p, err := iwarp.Open(iwarp.Config{Backend: "emul"})
+func emulatedDevices(cfg iwarp.Config) (listed []listedDevice, err error) {
+	p, err := iwarp.Open(cfg)
 	if err != nil {
 		return nil, err
 	}
 	devices, err := p.Devices()
 	for _, dev := range devices {
-		attr := dev.Attr()
-		listed = append(listed, listedDevice{"emul", host.Device{
-			Name:        attr.Name,
-			Description: "the built-in emulator",
-			Ports:       []host.Port{{Number: attr.Port, Transport: attr.Transport.String(), State: host.Active, LinkLayer: "TCP"}},
-		}})
+		port, portErr := emulatedPort(dev)
+		err = errors.Join(err, portErr)
+		listed = append(listed, listedDevice{"emul", host.Device{Name: dev.Attr().Name, Description: "the built-in emulator", Ports: []host.Port{port}}})
 	}
 	return listed, errors.Join(err, p.Close())
+}
+
+func emulatedPort(dev verbs.Device) (host.Port, error) {
+	attr := dev.Attr()
+	port := host.Port{Number: attr.Port, Transport: attr.Transport.String(), State: host.Active, LinkLayer: "TCP"}
+	if attr.Transport == verbs.IWARP {
+		return port, nil
+	}
+	state, portErr := dev.Port()
+	gids, err := dev.GIDs()
+	port.LinkLayer, port.LID = state.LinkLayer.String(), new(int(state.LID))
+	for _, e := range gids {
+		gid := host.GID{Index: e.Index, GID: e.GID.String()}
+		if attr.Transport == verbs.RoCE {
+			gid.Type = e.Type.String()
+		}
+		port.GIDs = append(port.GIDs, gid)
+	}
+	return port, errors.Join(portErr, err)
 }
 
 func formatDevices(devices []listedDevice) string {

@@ -71,3 +71,26 @@ func TestDevicesInventsNoLID(t *testing.T) {
 	require.NotContains(t, object, `"lid"`)
 	require.Contains(t, object, `"sm_lid": 0`)
 }
+
+func TestDevicesOnAFabric(t *testing.T) {
+	root := hosttest.Root(t, "laptop")
+	require.Contains(t, runCLI(t, "devices", "--root", root, "--fabric", "roce").ok(t), `emul0 port 1: RoCE
+  backend         emul
+  description     the built-in emulator
+  state           ACTIVE
+  LID             0
+  GID 0           ::1, RoCE v1
+  GID 1           ::1, RoCE v2
+  GID 2           ::ffff:127.0.0.1, RoCE v1
+  GID 3           ::ffff:127.0.0.1, RoCE v2
+  link layer      Ethernet
+`)
+	require.Contains(t, runCLI(t, "devices", "--root", root, "--fabric", "roce", "--emul-address", "127.0.0.2").ok(t), "GID 0           ::ffff:127.0.0.2,")
+	runCLI(t, "devices", "--fabric", "omni").fails(t, exitUsage, "--fabric", "want iwarp, roce or ib")
+
+	t.Setenv("IWARP_FABRIC", "ib")
+	require.JSONEq(t, `{"schema": 1, "devices": [{"backend": "emul", "name": "emul0", "description": "the built-in emulator", "ports": [
+		{"port": 1, "transport": "InfiniBand", "state": "ACTIVE", "lid": 1, "link_layer": "InfiniBand",
+		 "gids": [{"index": 0, "gid": "fe80::269:77ff:fe00:1"}]}]}]}`, runCLI(t, "devices", "--root", root, "--json").ok(t))
+	require.Contains(t, runCLI(t, "devices", "--root", root, "--fabric", "iwarp").ok(t), "emul0 port 1: iWARP\n")
+}

@@ -54,3 +54,13 @@ func TestDoctorOnACopyOfSysAlone(t *testing.T) {
 	require.Regexp(t, `note +the device nodes were not checked`, out)
 	require.Regexp(t, `note +the provider libraries were not checked`, out)
 }
+
+func TestDoctorKnowsTheFabrics(t *testing.T) {
+	for _, machine := range []string{"laptop", "e810"} {
+		require.Regexp(t, `fix: .*--fabric roce`, runCLI(t, "doctor", "--root", hosttest.Root(t, machine)).ok(t))
+	}
+	for flag, name := range map[string]string{"roce": "RoCE", "ib": "InfiniBand"} {
+		out := runCLI(t, "doctor", "--root", hosttest.Root(t, "laptop"), "--fabric", flag).ok(t)
+		require.Regexp(t, `ok +the emulator passed .* by QP number, as `+name+`\nnote +.*reaches no adapter.*\n +fix: .*--emul-address`, out)
+	}
+}

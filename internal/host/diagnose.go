@@ -118,7 +118,8 @@ func (e *exam) noDevice() {
 		e.add(TopicDevice, Warning, "name the folder that holds the copies of sys, dev and etc",
 			"no RDMA device: the copy has no sys folder")
 	default:
-		e.add(TopicDevice, Note, `the emulator needs none; to add software iWARP, run "sudo modprobe siw" and `+
+		e.add(TopicDevice, Note, `the emulator needs none, and runs RoCE programs with --fabric roce; `+
+			`to add software iWARP, run "sudo modprobe siw" and `+
 			`"sudo rdma link add siw0 type siw netdev INTERFACE"; for an adapter, load its RDMA driver`, "no RDMA device")
 	}
 }

@@ -56,6 +56,7 @@ func (e *exam) checkRoCEMode() {
 				`"sudo devlink dev param set pci/%s name NAME value VALUE cmode runtime"; `+
 				`with Intel's own driver, load irdma with roce_ena=0 and roce_port_cfg=0`, e.pciAddress(d.Name))
 		}
+		portFix += "; or, if RoCE is what you want, test without the adapter on the emulator's --fabric roce"
 		e.add(TopicRoCEMode, Warning, portFix, "%s port %d is in RoCE mode%s, so it cannot talk to an iWARP peer such as the emulator",
 			d.Name, p.Number, cause)
 	}
