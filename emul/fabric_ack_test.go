@@ -1,6 +1,7 @@
 package emul_test
 
 import (
+	"errors"
 	"testing"
 	"testing/synctest"
 
@@ -115,5 +116,47 @@ func TestPeerThatChangesStreamsAndNeverReads(t *testing.T) {
 			synctest.Wait()
 		}
 		t.Fatal("both streams are still open")
+	}))
+}
+
+// After each of these the program may never call again, or its QP may be gone.
+func TestWhatIsOwedIsAcknowledged(t *testing.T) {
+	for name, act := range map[string]func(*side) error{
+		"empty poll": func(s *side) error { s.expectEmpty(s.rcq); return nil },
+		"arm":        func(s *side) error { return s.rcq.Arm(verbs.NotifyAll) },
+		"reset":      func(s *side) error { return s.qp.Reset() },
+		"drain":      func(s *side) error { return s.qp.Drain(s.ctx) },
+		"destroy":    func(s *side) error { return s.qp.Close() },
+		"exit":       func(s *side) error { return s.p.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			onSockets(t, as(verbs.RoCE, func(t *testing.T, cfg emul.Config) {
+				r := newRig(t, cfg)
+				channel, err := r.dev.CreateCompChannel()
+				require.NoError(t, err)
+				cq, err := r.dev.CreateCQ(verbs.CQConfig{Channel: channel})
+				require.NoError(t, err)
+				a, b := newRig(t, cfg).numbered(nil, verbs.QPConfig{}), r.numbered(nil, verbs.QPConfig{RecvCQ: cq})
+				connectBoth(a, b, verbs.QPParams{})
+				b.postRecv(1, 1)
+				a.post(verbs.SendWR{ID: 2})
+				for n := 0; n == 0; {
+					n, err = cq.Poll(make([]verbs.Completion, 1))
+					require.NoError(t, errors.Join(err, r.ctx.Err()))
+				}
+				require.NoError(t, act(b))
+				require.EqualValues(t, 1, b.counters().Sent.Acks, "it must not be left to the driver")
+				a.expect(a.scq, 2, verbs.StatusOK)
+			}))
+		})
+	}
+}
+
+func TestAckIsSentWhileTheProgramDoesNothing(t *testing.T) {
+	onTCP(t, as(verbs.RoCE, func(t *testing.T, cfg emul.Config) {
+		a, b := joinByNumber(newRig(t, cfg), newRig(t, cfg), verbs.QPParams{})
+		b.postRecv(1, 1)
+		a.do(verbs.SendWR{})
 	}))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goiwarp/iwarp/emul"
+	"github.com/goiwarp/iwarp/emul/emultest"
 	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/mpa"
 	"github.com/goiwarp/iwarp/verbs"
@@ -234,4 +235,11 @@ func (p *scriptedPort) expectEnd() {
 	_, err := io.Copy(io.Discard, p.in)
 	timeout, _ := errors.AsType[net.Error](err)
 	require.False(p.t, timeout != nil && timeout.Timeout(), "the stream stayed open")
+}
+
+func withFault(t tester, cfg emul.Config, spec string) emul.Config {
+	fault, err := emultest.ParseFault(spec)
+	require.NoError(t, err)
+	require.NoError(t, emultest.ApplyFaults(&cfg, 0, fault))
+	return cfg
 }

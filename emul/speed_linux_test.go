@@ -46,7 +46,7 @@ func BenchmarkManyQPs(b *testing.B) {
 	for _, qps := range slices.Compact([]int{min(1000, most), most}) {
 		b.Run(fmt.Sprint("qps=", qps), func(b *testing.B) {
 			for b.Loop() {
-				f := newFarm(b)
+				f := newFarm(b, verbs.IWARP)
 				before, start := residentBytes(b), time.Now()
 				f.populate(qps / 2)
 				b.ReportMetric(float64(qps/2)/time.Since(start).Seconds(), "connects/s")

@@ -91,10 +91,10 @@ type farm struct {
 	cfgs [2]verbs.QPConfig
 }
 
-func newFarm(b *testing.B) *farm {
+func newFarm(t tester, fabric verbs.Transport) *farm {
 	f := new(farm)
 	for i := range f.rigs {
-		r := newRig(b, emul.Config{})
+		r := newRig(t, emul.Config{Fabric: fabric})
 		cq := r.newCQ(1024)
 		f.rigs[i], f.pds[i], f.cfgs[i] = r, r.newPD(), verbs.QPConfig{SendCQ: cq, RecvCQ: cq, SendDepth: 16, RecvDepth: 16}
 	}
@@ -103,6 +103,11 @@ func newFarm(b *testing.B) *farm {
 
 func (f *farm) connect() (client, server *side) {
 	from, to := f.rigs[0], f.rigs[1]
+	if from.cfg.Fabric != verbs.IWARP {
+		client, server = from.numbered(f.pds[0], f.cfgs[0]), to.numbered(f.pds[1], f.cfgs[1])
+		connectBoth(client, server, verbs.QPParams{})
+		return client, server
+	}
 	client = from.equip(from.resolve(to.ln.Addr().String()), f.pds[0], f.cfgs[0])
 	connected := client.connect(verbs.ConnParams{})
 	server = to.equip(to.next(), f.pds[1], f.cfgs[1])
@@ -125,8 +130,10 @@ func (f *farm) populate(pairs int) {
 			to := ends[1-i]
 			_, err := to.qp.PostRecv([]verbs.RecvWR{{SGL: buffers[1-i]}})
 			require.NoError(to.t, err)
-			from.do(verbs.SendWR{SGL: buffers[i]})
+			from.post(verbs.SendWR{SGL: buffers[i]})
 			to.expect(to.rcq, 0, verbs.StatusOK)
+			to.expectEmpty(to.rcq) // which sends a fabric's acknowledgement
+			from.expect(from.scq, 0, verbs.StatusOK)
 		}
 	}
 }
@@ -134,7 +141,7 @@ func (f *farm) populate(pairs int) {
 func BenchmarkLatencyBesideIdleQPs(b *testing.B) {
 	for _, idle := range []int{0, 1000} {
 		b.Run(fmt.Sprint("idle=", idle), func(b *testing.B) {
-			f := newFarm(b)
+			f := newFarm(b, verbs.IWARP)
 			f.populate(idle)
 			client, server := f.connect()
 			pingPong(b, client, server)
@@ -144,7 +151,7 @@ func BenchmarkLatencyBesideIdleQPs(b *testing.B) {
 
 // Another QP of the same two providers streams 1 MiB Writes, from a third goroutine.
 func BenchmarkLatencyBesideBulk(b *testing.B) {
-	f := newFarm(b)
+	f := newFarm(b, verbs.IWARP)
 	source, sink := join(f.rigs[0], f.rigs[1])
 	const size, depth = 1 << 20, 16
 	write := []verbs.SendWR{{Op: verbs.OpWrite, SGL: source.region(noise(1, size)).whole(), Remote: sink.blank(size).Remote()}}

@@ -31,6 +31,9 @@ func TestNetConn(t *testing.T) {
 		"portable transport": {client: emultest.Config{TCP: true, Emul: emul.Config{Portable: true}}},
 		"odd windows":        {client: emultest.Config{TCP: true}, dial: stream.Config{Window: 1025}, listen: stream.Config{Window: 5003}},
 	}
+	for _, fabric := range []verbs.Transport{verbs.RoCE, verbs.InfiniBand} {
+		cases[fabric.String()] = rigConfig{client: emultest.Config{TCP: true, Emul: emul.Config{Fabric: fabric}}}
+	}
 	for _, profile := range append(emultest.Profiles(), "") {
 		cases["profile "+profile] = rigConfig{client: emultest.Config{TCP: true, Profile: profile}}
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -16,10 +17,11 @@ import (
 
 	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/emul/emultest"
+	"github.com/goiwarp/iwarp/verbs"
 	"github.com/goiwarp/iwarp/verbs/stream"
 )
 
-var seeds = flag.Int("seeds", 200, "how many seeds TestNoByteIsLostOrRepeated runs")
+var seeds = flag.Int("seeds", 300, "how many seeds TestNoByteIsLostOrRepeated runs")
 
 // A direction is what one side wrote and the other read.
 type direction struct {
@@ -67,7 +69,7 @@ func (d *direction) read(c *stream.Conn, rng *rand.Rand) {
 	}
 }
 
-// A seed fixes the windows, the profile, the sizes, the pauses and the faults.
+// A seed fixes the windows, the profile or fabric, the sizes, the pauses and the faults.
 func TestNoByteIsLostOrRepeated(t *testing.T) {
 	harmless := []string{"delay:3ms", "bandwidth:2M", "stall:2-100:300ms", "stall-byte:200-9000:2s"}
 	fatal := []string{
@@ -80,6 +82,12 @@ func TestNoByteIsLostOrRepeated(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 0))
 			profiles := emultest.Profiles()
 			profile, doomed := profiles[rng.IntN(len(profiles))], rng.IntN(2) == 0
+			var fabric verbs.Transport
+			fatal := fatal
+			if seed%4 > 1 {
+				profile, fabric = "", []verbs.Transport{verbs.RoCE, verbs.InfiniBand}[seed%2]
+				fatal = append(slices.Clip(fatal), "rnr:2-100") // a stream has credits, and allows no retry
+			}
 			var ends [2]emultest.Config
 			for i := range ends {
 				specs := []string{harmless[rng.IntN(len(harmless))]}[:rng.IntN(2)]
@@ -88,7 +96,7 @@ func TestNoByteIsLostOrRepeated(t *testing.T) {
 				}
 				ends[i] = faulty(t, specs...)
 				ends[i].Profile, ends[i].Seed, ends[i].OptionalFaults = profile, seed, true
-				ends[i].Emul.CRC = emul.CRCOn
+				ends[i].Emul.CRC, ends[i].Emul.Fabric = emul.CRCOn, fabric
 			}
 			window := func() stream.Config { return stream.Config{Window: stream.MinWindow + size(rng, 1<<17) - 1} }
 			client, server := newRig(t, rigConfig{client: ends[0], server: ends[1], dial: window(), listen: window()}).pair()
