@@ -61,6 +61,9 @@ func (s *side) connectTo(peer verbs.QPAddr, params verbs.QPParams) {
 	require.NoError(s.t, s.qp.Connect(peer, params))
 }
 
+// impatient fails a request at the first refusal.
+var impatient = verbs.QPParams{Timeout: time.Microsecond, RetryCount: verbs.None}
+
 func connectBoth(a, b *side, params verbs.QPParams) {
 	a.t.Helper()
 	a.connectTo(b.qp.Addr(), params)

@@ -96,8 +96,6 @@ func (p *peerProcess) stop(t *testing.T) {
 	require.NoError(t, unix.Waitid(unix.P_PID, p.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil))
 }
 
-var impatient = verbs.QPParams{Timeout: time.Microsecond, RetryCount: verbs.None}
-
 func TestLastMessageIsAcknowledgedByAProcessThatExits(t *testing.T) {
 	t.Parallel()
 	for _, fabric := range []verbs.Transport{verbs.RoCE, verbs.InfiniBand} {
