@@ -94,6 +94,22 @@ func SetAckTimeout(ep verbs.Endpoint, timeout uint8) error {
 	return err
 }
 
+// KeepQP has the QP of an endpoint that has yet to connect outlast its peer, as under
+// librdmacm. The endpoint is then done, but the QP is flushed only by Disconnect, or when a
+// request has found no answer.
+func KeepQP(ep verbs.Endpoint) error {
+	e, err := fabricEndpoint(ep, "a QP that outlasts its connection")
+	if err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if err = e.usable(); err == nil {
+		e.keepsQP = true
+	}
+	return err
+}
+
 // Decline rejects a request as if nobody listened, for a listener that is for another
 // type of QP or address family.
 func Decline(ep verbs.PassiveEndpoint) error {

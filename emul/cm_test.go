@@ -2,6 +2,7 @@ package emul_test
 
 import (
 	"bytes"
+	"errors"
 	"net/netip"
 	"syscall"
 	"testing"
@@ -15,12 +16,7 @@ import (
 	"github.com/goiwarp/iwarp/verbs"
 )
 
-func onRoCEInBubble(t *testing.T, test func(t *testing.T, cfg emul.Config)) {
-	inBubble(t, func(t *testing.T, cfg emul.Config) {
-		cfg.Fabric = verbs.RoCE
-		test(t, cfg)
-	})
-}
+func onRoCEInBubble(t *testing.T, test configTest) { inBubble(t, as(verbs.RoCE, test)) }
 
 // A dialing is a Connect in progress.
 type dialing struct {
@@ -151,6 +147,46 @@ func TestAResetQPOutlivesItsEndpoint(t *testing.T) {
 			require.NoError(t, emul.ModifyQP(qp, emul.QPAttr{State: verbs.QPReset}, emul.AttrState))
 			assert.True(t, isClosed(server.Done()))
 			require.NoError(t, c.Close())
+		}
+	})
+}
+
+func TestAKeptQPOutlastsItsPeer(t *testing.T) {
+	onRoCEInBubble(t, func(t *testing.T, cfg emul.Config) {
+		r := newRig(t, cfg)
+		s := r.furnish(emul.NewQP, nil, verbs.QPConfig{})
+		c := r.dialWith(nil, func(ep verbs.Endpoint) error { return errors.Join(emul.KeepQP(ep), emul.Attach(ep, s.qp)) })
+		server := r.nextRequest()
+		require.NoError(t, numbered(verbs.RC, 6)(server))
+		require.NoError(t, server.Accept(verbs.ConnParams{}))
+		require.NoError(t, <-c.err)
+		require.NoError(t, server.Close())
+		require.True(t, isClosed(c.Done()))
+		s.requireState(verbs.QPReadyToSend)
+
+		s.post(verbs.SendWR{Op: verbs.OpSend})
+		var wc [1]verbs.Completion
+		_, err := s.scq.Wait(r.ctx, wc[:])
+		require.NoError(t, err)
+		assert.Equal(t, verbs.StatusRetryExceeded, wc[0].Status)
+	})
+}
+
+func TestRoCEDatagramsHaveTheirPacketTypeAsServiceLevel(t *testing.T) {
+	onRoCEInBubble(t, func(t *testing.T, cfg emul.Config) {
+		r := newRig(t, cfg)
+		table, err := r.dev.GIDs()
+		require.NoError(t, err)
+		for index, want := range []uint8{0, 9, 0, 10} {
+			s := r.numbered(nil, verbs.QPConfig{Type: verbs.UD, GID: table[index]})
+			ah, err := s.pd.CreateAH(s.qp.Addr(), verbs.AHConfig{GID: table[index], Route: verbs.Route{ServiceLevel: 5}})
+			require.NoError(t, err)
+			s.postRecv(1, verbs.GRHLen)
+			s.post(verbs.SendWR{Op: verbs.OpSend, Dest: verbs.Dest{AH: ah, Num: s.qp.Num()}})
+			var wc [1]verbs.Completion
+			_, err = s.rcq.Wait(r.ctx, wc[:])
+			require.NoError(t, err)
+			assert.Equal(t, want, wc[0].Source.ServiceLevel, "GID %d", index)
 		}
 	})
 }

@@ -30,6 +30,7 @@ type endpoint struct {
 	terms   *fabricTerms // on RoCE and InfiniBand, once the peer has spoken
 	// unmanaged is set if the program takes the QP through its states.
 	unmanaged bool
+	keepsQP   bool // see KeepQP
 	// After AttachNumber, these are what holds the connection, and what the peer is told.
 	standIn   []io.Closer
 	announced ib.QPN

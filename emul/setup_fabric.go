@@ -138,7 +138,10 @@ func (e *active) askListener(ctx context.Context, request mpa.Frame) (*link.Tran
 func (e *endpoint) establishFabric(q *qp, t *link.Transport, terms *fabricTerms, crc, confirms bool) error {
 	e.mu.Lock()
 	e.local, e.terms, e.info = t.Local, terms, verbs.ConnInfo{IRD: terms.attr.IRD, ORD: terms.attr.ORD}
-	unmanaged := e.unmanaged
+	unmanaged, manager := e.unmanaged, ibconn.Manager{Ready: e.setEstablished}
+	if e.keepsQP {
+		manager.Left = e.cancel
+	}
 	e.mu.Unlock()
 
 	q.mu.Lock()
@@ -159,7 +162,7 @@ func (e *endpoint) establishFabric(q *qp, t *link.Transport, terms *fabricTerms,
 	if !confirms {
 		e.setEstablished()
 	}
-	if f.Dedicate(t, crc, e.setEstablished); unmanaged || q.ended {
+	if f.Dedicate(t, crc, manager); unmanaged || q.ended {
 		return nil
 	}
 	return q.connect(terms.attr)

@@ -121,6 +121,6 @@ const GRHLen = 40
 type Source struct {
 	Num          uint32 // the QP's number
 	LID          LID
-	ServiceLevel uint8
+	ServiceLevel uint8 // on RoCE, which has none, whatever the adapter puts there
 	HasGRH       bool // the GRHLen bytes are valid
 }

@@ -94,11 +94,18 @@ func (q *QP) Share() (*progress.Mutex, error) {
 // Isolate gives the QP a lock of its own, for use with Dedicate alone.
 func (q *QP) Isolate(num ib.QPN, mu *progress.Mutex) { q.num, q.mu = num, mu }
 
+// A Manager hears what the peer of an rdma_cm connection does.
+type Manager struct {
+	// Ready follows the peer's Confirm.
+	Ready func()
+	// Left, if set, follows the end of the stream, which then does not end the QP.
+	Left func(cause error)
+}
+
 // Dedicate has the QP use a transport whose rdma_cm setup has succeeded, and end with it.
-// It calls ready when the peer has called Confirm.
-func (q *QP) Dedicate(t *link.Transport, crc bool, ready func()) {
+func (q *QP) Dedicate(t *link.Transport, crc bool, m Manager) {
 	s := q.dev.newStream(t, q.mu, crc)
-	s.only, s.ready, q.dedicated, q.out, q.awaited = q, ready, s, s, nil
+	s.only, s.manager, q.dedicated, q.out, q.awaited = q, m, s, s, nil
 	q.Owner.Log(slog.LevelInfo, "connected", "local", t.Local, "remote", t.Remote, "crc", crc)
 	s.serves(q)
 	s.watch()
@@ -216,8 +223,22 @@ func (q *QP) disconnected(reason []byte) {
 	if len(reason) > 0 {
 		cause = fmt.Errorf("%w: the peer's QP failed: %s", verbs.ErrConnectionLost, peerText(reason))
 	}
-	q.dedicated.close()
-	q.end(cause, 0)
+	s := q.dedicated
+	s.close()
+	q.peerLeft(s, cause, 0)
+}
+
+var errPeerLeft = errors.New("the peer has disconnected or gone")
+
+// peerLeft follows the end of the QP's own stream.
+func (q *QP) peerLeft(s *stream, cause error, event verbs.EventType) {
+	if s.manager.Left == nil || q.dedicated != s {
+		q.end(cause, event)
+		return
+	}
+	s.manager.Left(cause)
+	q.dedicated, q.gone = nil, errPeerLeft
+	q.lost(s, errPeerLeft)
 }
 
 // end puts the QP in the error state because of a failure.
@@ -256,7 +277,7 @@ func (q *QP) stop(failure error) {
 	}
 }
 
-// lost follows the end of a shared stream. That does not end a QP: as on hardware, its
+// lost follows the end of a stream. That does not end a QP: as on hardware, its
 // next request finds that the peer has gone.
 func (q *QP) lost(s *stream, cause error) {
 	if q.in == s {

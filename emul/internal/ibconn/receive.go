@@ -130,7 +130,7 @@ func (s *stream) dispatch() {
 		q.disconnected(p.Payload)
 		return
 	} else if e.Refusal == ib.Ready {
-		s.ready()
+		s.manager.Ready()
 		return
 	}
 	if why, reason := s.admits(q, e, p); why != 0 {

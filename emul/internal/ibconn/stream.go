@@ -23,11 +23,11 @@ type stream struct {
 	remote netip.Addr
 	closed bool
 
-	only   *QP // that of the rdma_cm connection, or nil for a shared stream
-	ready  func()
-	key    peerKey
-	routes []routeKey
-	used   bool // a QP of ours sends on it, or has taken a packet from it
+	only    *QP // that of the rdma_cm connection, or nil for a shared stream
+	manager Manager
+	key     peerKey
+	routes  []routeKey
+	used    bool // a QP of ours sends on it, or has taken a packet from it
 
 	// groups are those of the QPs that were lately active. The engine goes through
 	// all of a socket's groups for each message, and serves the others too, only later.
@@ -134,7 +134,7 @@ func (s *stream) lose(cause error, reset bool) {
 	s.forget()
 	s.link.Abort(reset)
 	if s.only != nil {
-		s.only.end(fmt.Errorf("%w: %w", verbs.ErrConnectionLost, cause), verbs.EventQPFatal)
+		s.only.peerLeft(s, fmt.Errorf("%w: %w", verbs.ErrConnectionLost, cause), verbs.EventQPFatal)
 		return
 	}
 	s.dev.cfg.Logger.Info("stream closed", "remote", s.remote, "cause", cause)

@@ -210,6 +210,21 @@ func (q *QP) onDatagram(e *ib.Envelope, p *ib.Packet) {
 	}
 	if q.dev.cfg.Fabric == verbs.InfiniBand {
 		wc.Source.LID = lidOf(e.Source)
+	} else {
+		wc.Source.ServiceLevel = packetType(&e.GRH)
 	}
 	q.completeReceive(&wc, p)
+}
+
+// packetType is what ConnectX adapters give in place of the service level, which a RoCE
+// packet does not have. UCX drops IPv4 datagrams without it.
+func packetType(route *ib.GRH) uint8 {
+	const ipv6, ipv4, udp = 1, 2, 8
+	switch {
+	case !route.UDP:
+		return 0
+	case verbs.GID(route.Dest).Addr().Is4():
+		return udp | ipv4
+	}
+	return udp | ipv6
 }
