@@ -85,10 +85,12 @@ func (id *cmID) terms(c *C.struct_rdma_conn_param) (t terms, err error) {
 func (id *cmID) attach(ep verbs.Endpoint, t terms) (*link, error) {
 	attach := emul.Attach
 	if id.device.hasFabric() {
-		if id.ackTimeout != nil {
-			if err := emul.SetAckTimeout(ep, *id.ackTimeout); err != nil {
-				return nil, err
-			}
+		err := emul.KeepQP(ep)
+		if id.ackTimeout != nil && err == nil {
+			err = emul.SetAckTimeout(ep, *id.ackTimeout)
+		}
+		if err != nil {
+			return nil, err
 		}
 		if id.c.qp == nil {
 			attach = emul.AttachUnmanaged

@@ -25,11 +25,12 @@ func testCMCases(t *testing.T, emulated runner) {
 	const declined = `iwarp: no connection with \S+: .*the listener is for another type of QP.*\n`
 	// The cases that are not listed must print nothing.
 	says := map[string]string{
-		"rnr_retries": `(iwarp: the connection with \S+ failed: .*the RNR retry count is 0\n){1,2}`,
-		"rejections":  `iwarp: no connection with \S+: .*nobody is listening.*\n` + declined,
-		"notified":    `iwarp: rdma_notify: .*IBV_EVENT_COMM_EST.*\n`,
-		"no_address":  declined,
-		"groups":      `iwarp: rdma_join_multicast: .*unbound\n`,
+		"rnr_retries":        `(iwarp: the connection with \S+ failed: .*the RNR retry count is 0\n){1,2}`,
+		"send_after_the_end": `iwarp: the connection with \S+ failed: .*the peer has disconnected or gone\n`,
+		"rejections":         `iwarp: no connection with \S+: .*nobody is listening.*\n` + declined,
+		"notified":           `iwarp: rdma_notify: .*IBV_EVENT_COMM_EST.*\n`,
+		"no_address":         declined,
+		"groups":             `iwarp: rdma_join_multicast: .*unbound\n`,
 	}
 	for _, fabric := range []string{"roce", "ib"} {
 		for _, name := range names {

@@ -87,6 +87,7 @@ static void connect_ends(struct rdma_conn_param *servers)
 	dial(&a, rdma_get_src_port(l));
 	take_request(&b, l);
 	equip(&b);
+	OK(rdma_set_option(b.id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &(uint8_t){ 12 }, 1));
 	OK(rdma_accept(b.id, servers));
 	expect(a.events, RDMA_CM_EVENT_ESTABLISHED);
 	expect(b.events, RDMA_CM_EVENT_ESTABLISHED);
@@ -104,14 +105,26 @@ CASE(rnr_retries)
 CASE(time_wait)
 {
 	connect_ends(NULL);
+	post_recv(&b, 1, 0, 8);
 	OK(rdma_disconnect(a.id));
 	expect(b.events, RDMA_CM_EVENT_DISCONNECTED);
+	CHECK(query(b.qp).qp_state == IBV_QPS_RTS);
 	OK(rdma_disconnect(b.id));
+	CHECK(completion(&b).status == IBV_WC_WR_FLUSH_ERR);
 	expect(a.events, RDMA_CM_EVENT_DISCONNECTED);
 	expect(a.events, RDMA_CM_EVENT_TIMEWAIT_EXIT);
 	expect(b.events, RDMA_CM_EVENT_TIMEWAIT_EXIT);
 	tear_down(&a);
 	tear_down(&b);
+}
+
+CASE(send_after_the_end)
+{
+	connect_ends(NULL);
+	tear_down(&a);
+	expect(b.events, RDMA_CM_EVENT_DISCONNECTED);
+	post(&b, (struct ibv_send_wr){ .opcode = IBV_WR_SEND }, 0, 8);
+	CHECK(completion(&b).status == IBV_WC_RETRY_EXC_ERR);
 }
 
 static void check_rejected(struct end *e, int reason, const char *data)
