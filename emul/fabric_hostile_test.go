@@ -165,6 +165,13 @@ func FuzzFabricStream(f *testing.F) {
 			}
 		}
 	}
+	answers, _ := binary.Append(nil, binary.BigEndian, []fuzzStep{ // to the requests of fuzzFabric
+		{Opcode: uint8(ib.Acknowledge), PSN: 4},
+		{Opcode: uint8(ib.ReadResponseFirst), PSN: 5, Payload: 4096},
+		{Opcode: uint8(ib.ReadResponseLast), PSN: 6, Payload: 4096},
+		{Opcode: uint8(ib.AtomicAcknowledge), PSN: 7},
+	})
+	f.Add(uint8(verbs.RC), answers)
 	f.Fuzz(func(t *testing.T, kind uint8, script []byte) {
 		inBubble(t, as(verbs.RoCE, func(t *testing.T, cfg emul.Config) { fuzzFabric(newRig(t, cfg), verbs.QPType(kind%3), script) }))
 	})
@@ -221,4 +228,24 @@ func fuzzFabric(r *rig, kind verbs.QPType, script []byte) {
 	}
 	sameBytes(r.t, make([]byte, size), private.Bytes(), "a region with no remote rights")
 	ping(joinByNumber(r, r, verbs.QPParams{}))
+}
+
+func TestWrongAnswerToAReadIsABadResponse(t *testing.T) {
+	response := func(op ib.Operation, psn ib.PSN, bytes int) ib.Packet {
+		return ib.Packet{Opcode: ib.RC.Op(op), PSN: psn, Syndrome: ib.Ack, Payload: noise(1, bytes)}
+	}
+	for _, answer := range []ib.Packet{
+		ackOf(0), response(ib.AtomicAcknowledge, 0, 0), response(ib.ReadResponseOnly, 0, 4999), response(ib.ReadResponseOnly, 0, 5001),
+		response(ib.ReadResponseLast, 1, 904), response(ib.ReadResponseFirst, 1, 4096),
+	} {
+		onPort(t, 0, func(t *testing.T, s *side) {
+			p, sink := s.scriptedPort(verbs.QPParams{PSN: verbs.None}), s.blank(5000)
+			s.post(verbs.SendWR{ID: 1, Op: verbs.OpRead, SGL: sink.whole()})
+			e, _ := p.recv()
+			p.attempt = e.Attempt
+			p.write(p.to(s, answer))
+			s.expect(s.scq, 1, verbs.StatusBadResponse)
+			sameBytes(t, make([]byte, 5000), sink.Bytes(), "the sink")
+		})
+	}
 }

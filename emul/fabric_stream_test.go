@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/goiwarp/iwarp/emul"
+	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/verbs"
 )
 
@@ -210,4 +211,110 @@ func TestQPNumberIsNotReusedSoon(t *testing.T) {
 		}
 		require.Less(t, len(lastUse), 600, "numbers are used again in the end")
 	}))
+}
+
+func TestOtherQPsOutliveACutStream(t *testing.T) {
+	for range 10 { // either device can be the one that chooses the new stream
+		inBubble(t, as(verbs.RoCE, func(t *testing.T, cfg emul.Config) {
+			near, far := newRig(t, withFault(t, cfg, "cut:2")), newRig(t, cfg)
+			a, b := joinByNumber(near, far, verbs.QPParams{})
+			ping(a, b)
+			unlucky, _ := joinByNumber(near, far, verbs.QPParams{})
+			unlucky.requireUnanswered("the peer has gone")
+			ping(b, a)
+			ping(a, b)
+		}))
+	}
+}
+
+// The engine keeps track of only some of a stream's CQs at a time.
+func TestStreamWithManyCQs(t *testing.T) {
+	onSockets(t, as(verbs.RoCE, func(t *testing.T, cfg emul.Config) {
+		near, far := newRig(t, cfg), newRig(t, cfg)
+		var pairs [20][2]*side
+		for i := range pairs {
+			pairs[i][0], pairs[i][1] = joinByNumber(near, far, verbs.QPParams{})
+		}
+		for round := range 2 {
+			for _, p := range pairs {
+				p[1-round].postRecv(1, 1)
+				p[round].post(verbs.SendWR{ID: 2})
+			}
+			for _, p := range slices.Backward(pairs[:]) {
+				p[1-round].expect(p[1-round].rcq, 1, verbs.StatusOK)
+				p[round].expect(p[round].scq, 2, verbs.StatusOK)
+			}
+		}
+	}))
+}
+
+func TestDatagramsReachTheLivingAmongAbsentPeers(t *testing.T) {
+	inBubble(t, as(verbs.RoCE, func(t *testing.T, cfg emul.Config) {
+		const rounds = 5
+		ud := verbs.QPConfig{Type: verbs.UD}
+		s := newRig(t, cfg).numbered(nil, ud)
+		living := []*side{newRig(t, cfg).numbered(nil, ud), newRig(t, cfg).numbered(nil, ud), s}
+		silent, err := cfg.Network.Listen(netip.AddrPortFrom(localhost, 2000))
+		require.NoError(t, err)
+		defer silent.Close()
+		var dests []verbs.Dest
+		for i, absent := range []uint32{2000 << 8, 2001 << 8, 17} {
+			dests = append(dests, s.destOf(living[i].qp.Addr()), s.destOf(verbs.QPAddr{GID: localhost.As16(), Num: absent}))
+			for round := range uint64(rounds) {
+				living[i].postRecv(round, verbs.GRHLen)
+			}
+		}
+		var wrs []verbs.SendWR
+		for i, dest := range slices.Repeat(dests, rounds) {
+			wrs = append(wrs, verbs.SendWR{ID: uint64(i), Op: verbs.OpSendImm, Imm: uint64(i / len(dests)), Dest: dest})
+		}
+		start := time.Now()
+		s.post(wrs...)
+		for _, wr := range wrs {
+			s.expect(s.scq, wr.ID, verbs.StatusOK)
+		}
+		require.Less(t, time.Since(start), 2*time.Second, "only the first waits for the silent one")
+		require.EqualValues(t, 3*rounds, s.counters().Sent.Dropped)
+		for _, peer := range living {
+			for round := range uint64(rounds) {
+				require.Equal(t, round, peer.expect(peer.rcq, round, verbs.StatusOK).Imm)
+			}
+		}
+	}))
+}
+
+func TestCompletedUnreliableMessagesOutlastTheSendersClose(t *testing.T) {
+	onTCP(t, as(verbs.RoCE, func(t *testing.T, cfg emul.Config) {
+		const size, messages = 100 << 10, 20
+		cfg.SocketBuffer = 64 << 10
+		uc := verbs.QPConfig{Type: verbs.UC}
+		a, b := newRig(t, cfg).numbered(nil, uc), newRig(t, cfg).numbered(nil, uc)
+		connectBoth(a, b, verbs.QPParams{})
+		source := a.region(noise(1, size))
+		var last *region
+		for id := range uint64(messages) {
+			last = b.postRecv(id, size)
+		}
+		for range messages {
+			a.do(verbs.SendWR{SGL: source.whole()})
+		}
+		require.NoError(t, a.p.Close())
+		for id := range uint64(messages) {
+			b.expect(b.rcq, id, verbs.StatusOK)
+		}
+		sameBytes(t, source.Bytes(), last.Bytes(), "the last message")
+	}))
+}
+
+func TestFailedResponderEndsThoughItsNakIsLost(t *testing.T) {
+	onPort(t, 0, func(t *testing.T, s *side) {
+		p, source := s.scriptedPort(verbs.QPParams{}), s.blank(4<<20).Remote()
+		read := ib.Packet{Opcode: ib.RC.Op(ib.ReadRequest), Addr: uint64(source.Addr), RKey: uint32(source.RKey), Length: 4 << 20}
+		p.write(p.to(s, read), p.to(s, ib.Packet{Opcode: ib.RC.Op(ib.ReadRequest), PSN: 1024, Length: 1}))
+		synctest.Wait()
+		s.requireState(verbs.QPReadyToSend) // the first Read is still owed its data
+		require.NoError(t, p.conn.Close())
+		time.Sleep(2 * time.Second)
+		require.Equal(t, []verbs.EventType{verbs.EventQPAccessError}, s.events())
+	})
 }
