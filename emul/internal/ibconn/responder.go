@@ -57,9 +57,9 @@ func (q *QP) onReliable(s *stream, e *ib.Envelope, p *ib.Packet) {
 		q.answer(s, &nak{psn: p.PSN, refusal: ib.RefusedForGood, reason: reason})
 		return
 	}
-	switch f := q.execute(s, e, p); {
-	case f == nil:
-	case f == noReceive:
+	switch f := q.execute(s, e, p); f {
+	case nil:
+	case noReceive:
 		if r.Refuse(e); e.NoRNRRetry && !q.HasReceive() {
 			q.Owner.NoReceive()
 		}
