@@ -17,7 +17,7 @@ const cqReserve = 4096
 
 type cq struct {
 	member
-	depth   int
+	depth   atomic.Int64 // it changes under mu
 	channel *channel
 	group   progress.Group // ready when there is an entry or an error to take
 
@@ -54,23 +54,48 @@ func (d *device) CreateCQ(cfg verbs.CQConfig) (verbs.CQ, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create CQ: %w", err)
 	}
-	c.depth = cfg.Depth
-	c.entries.Reserve(min(c.depth, cqReserve))
+	c.depth.Store(int64(cfg.Depth))
+	c.entries.Reserve(min(cfg.Depth, cqReserve))
 	if err := d.adopt(&c.object, "CQ", c, parents...); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *cq) Depth() int { return c.depth }
+func (c *cq) Depth() int { return int(c.depth.Load()) }
+
+// ResizeCQ is ibv_resize_cq. The CQ keeps its completions, for which depth must have room.
+func ResizeCQ(queue verbs.CQ, depth int) error {
+	c, err := own[*cq](nil, "the CQ", queue)
+	if err == nil {
+		err = c.resize(depth)
+	}
+	if err != nil {
+		return fmt.Errorf("resize CQ: %w", err)
+	}
+	return nil
+}
+
+func (c *cq) resize(depth int) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err != nil {
+		return c.err
+	}
+	if held, limit := c.entries.Len(), c.dev.attr.Limits.MaxCQDepth; depth < max(held, 1) || depth > limit {
+		return check.Invalid("the depth is %d, but the CQ holds %d completions, and the device allows 1 to %d", depth, held, limit)
+	}
+	c.depth.Store(int64(depth))
+	return nil
+}
 
 // push adds a completion. The caller holds the lock of its QP.
 func (c *cq) push(e *cqe, solicited bool) {
 	c.mu.Lock()
-	if c.err != nil || c.entries.Len() == c.depth {
+	if c.err != nil || c.entries.Len() == c.Depth() {
 		e.freed.Add(uint64(e.slots))
 		if c.err == nil {
-			err := c.overrun(fmt.Errorf("%w: more than its depth of %d completions went unpolled", verbs.ErrOverrun, c.depth))
+			err := c.overrun(fmt.Errorf("%w: more than its depth of %d completions went unpolled", verbs.ErrOverrun, c.Depth()))
 			c.p.links.Go(func() { c.failQPs(err) })
 		}
 		c.mu.Unlock()

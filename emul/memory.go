@@ -41,11 +41,11 @@ func (p *pd) Alloc(size int, access verbs.Access) (verbs.MR, error) {
 	}
 	words := make([]uint64, (size+7)/8)
 	buf := unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), size)
-	return p.register(buf, disguise(buf), access, true)
+	return p.register(buf, disguise(buf), access, 0, true)
 }
 
 func (p *pd) Register(buf []byte, access verbs.Access) (verbs.MR, error) {
-	return p.register(buf, disguise(buf), access, false)
+	return p.register(buf, disguise(buf), access, 0, false)
 }
 
 // disguise gives peers an address that has the real one's alignment and reveals no more.
@@ -57,22 +57,50 @@ func disguise(buf []byte) verbs.Addr {
 // RegisterAt is PD.Register with the address by which peers know the first byte
 // chosen by the caller. It must be aligned as that byte is, modulo 8.
 func RegisterAt(domain verbs.PD, buf []byte, addr verbs.Addr, access verbs.Access) (verbs.MR, error) {
-	p, err := own[*pd](nil, "the PD", domain)
-	switch {
-	case err != nil:
-	case (uint64(addr)-uint64(memory.Address(buf)))%rdmap.AtomicWordLen != 0:
-		err = check.Invalid("address %#x is not aligned as the memory is", addr)
-	case len(buf) > 0 && addr+verbs.Addr(len(buf)-1) < addr:
-		err = check.Invalid("%d bytes at address %#x wrap around", len(buf), addr)
-	}
+	p, err := checkRegion(nil, domain, buf, addr, access)
 	if err != nil {
 		return nil, fmt.Errorf("create MR: %w", err)
 	}
-	return p.register(buf, addr, access, false)
+	return p.register(buf, addr, access, 0, false)
 }
 
-func (p *pd) register(buf []byte, base verbs.Addr, access verbs.Access, allocated bool) (verbs.MR, error) {
+// Reregister is ibv_rereg_mr: it closes a region, and gives its keys to one that it makes
+// as [RegisterAt] does. With an error it returns the old region if that is still open.
+func Reregister(old verbs.MR, domain verbs.PD, buf []byte, addr verbs.Addr, access verbs.Access) (verbs.MR, error) {
+	m, err := own[*mr](nil, "the MR", old)
+	var p *pd
+	if err == nil {
+		p, err = checkRegion(m.dev, domain, buf, addr, access)
+	}
+	if err == nil && (m.closed.Load() || p.closed.Load()) {
+		err = fmt.Errorf("the MR or the PD is %w", verbs.ErrClosed)
+	}
+	if err == nil {
+		err = m.Close()
+	}
+	if err != nil {
+		return old, fmt.Errorf("change MR: %w", err)
+	}
+	return p.register(buf, addr, access, m.region.Key, false)
+}
+
+func checkRegion(d *device, domain verbs.PD, buf []byte, addr verbs.Addr, access verbs.Access) (*pd, error) {
+	p, err := own[*pd](d, "the PD", domain)
+	switch {
+	case err != nil:
+		return nil, err
+	case (uint64(addr)-uint64(memory.Address(buf)))%rdmap.AtomicWordLen != 0:
+		return nil, check.Invalid("address %#x is not aligned as the memory is", addr)
+	case len(buf) > 0 && addr+verbs.Addr(len(buf)-1) < addr:
+		return nil, check.Invalid("%d bytes at address %#x wrap around", len(buf), addr)
+	}
+	return p, check.Region(len(buf), access)
+}
+
+// register gives the region a new key if key is 0.
+func (p *pd) register(buf []byte, base verbs.Addr, access verbs.Access, key verbs.RKey, allocated bool) (verbs.MR, error) {
 	m := &mr{member: member{dev: p.dev}, allocated: allocated}
+	m.region.Key = key
 	m.p = p.p // a peer can find it once it has a key
 	err := check.Region(len(buf), access)
 	if err == nil {

@@ -82,7 +82,7 @@ func (q *qp) postSend(wr *verbs.SendWR) (length uint32, err error) {
 		return 0, err
 	}
 	if r := q.queues.Send.Post(wr, length); wr.Op == verbs.OpBindMW {
-		r.SetBind(&wr.Bind.MW.(*mw).window, &wr.Bind.MR.(*mr).region, &wr.Bind)
+		r.SetBind(bindingOf(&wr.Bind))
 	} else if wr.Dest.AH != nil {
 		key := wr.Dest.QKey
 		if key == 0 && q.fabric.origin != unattached { // to libibverbs, 0 is a key like any other
@@ -126,14 +126,6 @@ func (q *qp) admit(wr *verbs.SendWR) error {
 		}
 	}
 	return nil
-}
-
-func (q *qp) checkBind(b *verbs.Bind) error {
-	_, err := own[*mw](q.dev, "Bind.MW", b.MW)
-	if err == nil {
-		_, err = own[*mr](q.dev, "Bind.MR", b.MR)
-	}
-	return err
 }
 
 func (q *qp) PostRecv(wrs []verbs.RecvWR) (int, error) {

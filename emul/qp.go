@@ -123,7 +123,7 @@ func (q *qp) initQueues() {
 	if q.srq == nil {
 		w.Recv.Init(q.cfg.RecvDepth, sges)
 	} else {
-		w.Shared, sges = &q.srq.queue, q.srq.cfg.MaxSGE
+		w.Shared, sges = &q.srq.queue, q.srq.maxSGE
 	}
 	w.Current.SGL = make([]verbs.SGE, sges)
 }

@@ -31,8 +31,10 @@
 	X(goAllocPD, struct ibv_context *, struct ibv_pd **) \
 	X(goDeallocPD, struct ibv_pd *) \
 	X(goRegMR, struct ibv_pd *, void *, size_t, uint64_t, unsigned, struct ibv_mr **) \
+	X(goReregMR, struct ibv_mr *, int, struct ibv_pd *, void *, size_t, unsigned, int *) \
 	X(goDeregMR, struct ibv_mr *) \
-	X(goAllocMW, struct ibv_pd *, int, struct ibv_mw **) \
+	X(goAllocMW, struct ibv_pd *, enum ibv_mw_type, struct ibv_mw **) \
+	X(goBindMW, struct ibv_qp *, struct ibv_mw *, struct ibv_mw_bind *, uint32_t) \
 	X(goDeallocMW, struct ibv_mw *) \
 	X(goCreateCompChannel, struct ibv_context *, struct ibv_comp_channel **) \
 	X(goDestroyCompChannel, struct ibv_comp_channel *) \

@@ -176,14 +176,10 @@ func goCreateExtendedCQ(c *C.struct_ibv_context, attr *C.struct_ibv_cq_init_attr
 
 //export goResizeCQ
 func goResizeCQ(c *C.struct_ibv_cq, depth C.int) C.int {
-	return with("ibv_resize_cq", c, func(*completionQueue) error {
-		switch {
-		case depth < 1:
-			return check.Invalid("cqe is %d", depth)
-		case depth > c.cqe:
-			return unsupported("enlarging a CQ")
-		}
-		return nil // a CQ may be larger than asked for
+	return with("ibv_resize_cq", c, func(cq *completionQueue) error {
+		err := emul.ResizeCQ(cq.cq, int(depth))
+		c.cqe = C.int(cq.cq.Depth())
+		return err
 	})
 }
 

@@ -182,13 +182,15 @@ func goQueryDevice(c *C.struct_ibv_context, out *C.struct_ibv_device_attr) C.int
 			return errNull
 		}
 		const (
-			plenty   = 1 << 20 // the emulator does not count objects
-			ackDelay = 15      // 134 ms, as Soft-RoCE says
+			plenty   = 1 << 20  // the emulator does not count objects
+			noVendor = 0xffffff // the OUI that belongs to nobody
+			ackDelay = 15       // 134 ms, as Soft-RoCE says
 		)
 		d, limits := ctx.device, &ctx.device.attr.Limits
 		*out = C.struct_ibv_device_attr{
 			node_guid:           d.guid(),
 			sys_image_guid:      d.guid(),
+			vendor_id:           noVendor,
 			max_mr_size:         math.MaxInt,
 			page_size_cap:       C.uint64_t(os.Getpagesize()),
 			device_cap_flags:    C.IBV_DEVICE_SYS_IMAGE_GUID | C.IBV_DEVICE_MEM_MGT_EXTENSIONS,
@@ -217,10 +219,11 @@ func goQueryDevice(c *C.struct_ibv_context, out *C.struct_ibv_device_attr) C.int
 		}
 		if d.attr.Features.Has(verbs.FeatureSRQ) {
 			out.max_srq, out.max_srq_wr, out.max_srq_sge = plenty, C.int(limits.MaxSRQDepth), C.int(limits.MaxSGE)
+			out.device_cap_flags |= C.IBV_DEVICE_SRQ_RESIZE
 		}
 		if d.attr.Features.Has(verbs.FeatureMW) {
 			out.max_mw = plenty
-			out.device_cap_flags |= C.IBV_DEVICE_MEM_WINDOW_TYPE_2B
+			out.device_cap_flags |= C.IBV_DEVICE_MEM_WINDOW | C.IBV_DEVICE_MEM_WINDOW_TYPE_2B
 		}
 		return nil
 	})

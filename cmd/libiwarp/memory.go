@@ -6,7 +6,6 @@ package main
 import "C"
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -32,11 +31,9 @@ type domain struct {
 // A region is an ibv_mr.
 type region struct {
 	mr    verbs.MR
+	flags C.uint
 	shift uintptr // from the address that work requests use to the real one
 }
-
-// A window is an ibv_mw.
-type window struct{ mw verbs.MW }
 
 // shifted holds, by local key, the few regions whose shift is not zero.
 var (
@@ -144,40 +141,104 @@ func probe(addr, length uintptr, write bool) error {
 	return nil
 }
 
-//export goRegMR
-func goRegMR(c *C.struct_ibv_pd, addr unsafe.Pointer, length C.size_t, iova C.uint64_t, flags C.uint, out **C.struct_ibv_mr) C.int {
+// An extent is the memory of a region to be, and its rights.
+type extent struct {
+	buf    []byte
+	base   verbs.Addr
+	flags  C.uint
+	rights verbs.Access
+}
+
+// newExtent can be slow, as it touches every page.
+func newExtent(addr unsafe.Pointer, length C.size_t, iova C.uint64_t, flags C.uint) (e extent, err error) {
 	if flags&C.IBV_ACCESS_ZERO_BASED != 0 {
 		iova = 0
 	}
-	rights, err := access(flags &^ C.IBV_ACCESS_ZERO_BASED)
+	e.base, e.flags = verbs.Addr(iova), flags
+	e.rights, err = access(flags &^ C.IBV_ACCESS_ZERO_BASED)
 	if err == nil && (length > math.MaxInt || uintptr(addr)+uintptr(length) < uintptr(addr)) {
 		err = check.Invalid("a region of %d bytes", length)
 	}
 	if err == nil {
-		err = check.Region(int(length), rights)
+		err = check.Region(int(length), e.rights)
 	}
-	if err == nil { // before taking the lock, since it can be slow
-		err = probe(uintptr(addr), uintptr(length), rights&verbs.LocalWrite != 0)
+	if err == nil {
+		err = probe(uintptr(addr), uintptr(length), e.rights&verbs.LocalWrite != 0)
 	}
+	if err == nil {
+		e.buf = unsafe.Slice((*byte)(addr), length)
+	}
+	return e, err
+}
+
+// describe makes c stand for a region that has just been registered.
+func (e *extent) describe(c *C.struct_ibv_mr, d *domain, mr verbs.MR) {
+	addr := unsafe.Pointer(&e.buf[0])
+	r := &region{mr: mr, flags: e.flags, shift: uintptr(addr) - uintptr(e.base)}
+	if r.shift != 0 {
+		shifted.Store(mr.LKey(), r)
+		anyShifted.Store(true)
+	}
+	objects.Store(unsafe.Pointer(c), r)
+	*c = C.struct_ibv_mr{
+		context: d.c.context, pd: d.c, addr: addr, length: C.size_t(len(e.buf)),
+		lkey: C.uint32_t(mr.LKey()), rkey: C.uint32_t(mr.Remote().RKey),
+	}
+}
+
+//export goRegMR
+func goRegMR(c *C.struct_ibv_pd, addr unsafe.Pointer, length C.size_t, iova C.uint64_t, flags C.uint, out **C.struct_ibv_mr) C.int {
+	e, err := newExtent(addr, length, iova, flags) // before taking the lock
 	return with("ibv_reg_mr", c, func(d *domain) error {
 		if err != nil {
 			return err
 		}
-		mr, err := emul.RegisterAt(d.pd, unsafe.Slice((*byte)(addr), length), verbs.Addr(iova), rights)
+		mr, err := emul.RegisterAt(d.pd, e.buf, e.base, e.rights)
+		if err == nil {
+			*out = &array[C.struct_ibv_mr](1)[0]
+			e.describe(*out, d, mr)
+		}
+		return err
+	})
+}
+
+// goReregMR sets *lost if a failure has taken the old region too.
+//
+//export goReregMR
+func goReregMR(c *C.struct_ibv_mr, changes C.int, pd *C.struct_ibv_pd, addr unsafe.Pointer, length C.size_t, flags C.uint, lost *C.int) C.int {
+	return with("ibv_rereg_mr", c, func(r *region) error {
+		if changes == 0 || changes&^C.IBV_REREG_MR_FLAGS_SUPPORTED != 0 {
+			return check.Invalid("the flags %#x", changes)
+		}
+		iova := C.uint64_t(uintptr(addr))
+		if changes&C.IBV_REREG_MR_CHANGE_TRANSLATION == 0 {
+			addr, length, iova = c.addr, c.length, C.uint64_t(r.mr.Remote().Addr)
+		}
+		if changes&C.IBV_REREG_MR_CHANGE_PD == 0 {
+			pd = c.pd
+		}
+		if changes&C.IBV_REREG_MR_CHANGE_ACCESS == 0 {
+			flags = r.flags
+		}
+		d, err := find[domain](pd)
+		if err == nil {
+			err = d.context.owns("region", lookup[deviceContext](unsafe.Pointer(c.context)))
+		}
 		if err != nil {
 			return err
 		}
-		r := &region{mr: mr, shift: uintptr(addr) - uintptr(iova)}
-		if r.shift != 0 {
-			shifted.Store(mr.LKey(), r)
-			anyShifted.Store(true)
+		e, err := newExtent(addr, length, iova, flags)
+		if err != nil {
+			return err
 		}
-		*out = publish[C.struct_ibv_mr](r)
-		**out = C.struct_ibv_mr{
-			context: c.context, pd: c, addr: addr, length: length,
-			lkey: C.uint32_t(mr.LKey()), rkey: C.uint32_t(mr.Remote().RKey),
+		mr, err := emul.Reregister(r.mr, d.pd, e.buf, e.base, e.rights)
+		if err == nil {
+			shifted.CompareAndDelete(r.mr.LKey(), r)
+			e.describe(c, d, mr)
+		} else if mr == nil {
+			*lost = 1
 		}
-		return nil
+		return err
 	})
 }
 
@@ -190,46 +251,4 @@ func goDeregMR(c *C.struct_ibv_mr) C.int {
 		}
 		return release(c, err)
 	})
-}
-
-//export goAllocMW
-func goAllocMW(c *C.struct_ibv_pd, kind C.int, out **C.struct_ibv_mw) C.int {
-	return with("ibv_alloc_mw", c, func(d *domain) error {
-		if kind != C.IBV_MW_TYPE_2 {
-			return unsupported("a window that is not of type 2")
-		}
-		mw, err := d.pd.AllocMW()
-		if err != nil {
-			return err
-		}
-		*out = publish[C.struct_ibv_mw](&window{mw})
-		**out = C.struct_ibv_mw{context: c.context, pd: c, rkey: C.uint32_t(mw.Remote().RKey), _type: C.IBV_MW_TYPE_2}
-		return nil
-	})
-}
-
-//export goDeallocMW
-func goDeallocMW(c *C.struct_ibv_mw) C.int {
-	return with("ibv_dealloc_mw", c, func(w *window) error { return release(c, w.mw.Close()) })
-}
-
-// bind translates the operands of IBV_WR_BIND_MW.
-func bind(mw *C.struct_ibv_mw, key C.uint32_t, info *C.struct_ibv_mw_bind_info) (verbs.Bind, error) {
-	w, errWindow := find[window](mw)
-	r, errRegion := find[region](info.mr)
-	if err := errors.Join(errWindow, errRegion); err != nil {
-		return verbs.Bind{}, err
-	}
-	if last := C.uint32_t(w.mw.Remote().RKey); key != last&^0xff|(last+1)&0xff {
-		return verbs.Bind{}, unsupported("binding a window to a key other than ibv_inc_rkey of its last")
-	}
-	if info.mw_access_flags&C.IBV_ACCESS_ZERO_BASED != 0 {
-		return verbs.Bind{}, unsupported("a zero-based window")
-	}
-	rights, err := access(info.mw_access_flags)
-	offset := uint64(info.addr) - uint64(r.mr.Remote().Addr)
-	return verbs.Bind{
-		MW: w.mw, MR: r.mr, Access: rights,
-		Offset: int(min(offset, math.MaxInt)), Length: int(min(info.length, math.MaxInt)),
-	}, err
 }

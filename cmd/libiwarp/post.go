@@ -222,16 +222,21 @@ func (qp *queuePair) postBatch(wrs []C.struct_ibv_send_wr) error {
 	return err
 }
 
+// sendFlags translates the flags that any request can have.
+func (qp *queuePair) sendFlags(c C.uint) (flags verbs.SendFlags) {
+	if c&C.IBV_SEND_SIGNALED == 0 && qp.init.sq_sig_all == 0 {
+		flags = verbs.Unsignaled
+	}
+	if c&C.IBV_SEND_FENCE != 0 {
+		flags |= verbs.Fence
+	}
+	return flags
+}
+
 // fillSend translates one request. cgo calls the union of imm_data and
 // invalidate_rkey anon0, and the one that holds bind_mw anon1.
 func (qp *queuePair) fillSend(wr *verbs.SendWR, c *C.struct_ibv_send_wr) (err error) {
-	wr.ID = uint64(c.wr_id)
-	if c.send_flags&C.IBV_SEND_SIGNALED == 0 && qp.init.sq_sig_all == 0 {
-		wr.Flags = verbs.Unsignaled
-	}
-	if c.send_flags&C.IBV_SEND_FENCE != 0 {
-		wr.Flags |= verbs.Fence
-	}
+	wr.ID, wr.Flags = uint64(c.wr_id), qp.sendFlags(c.send_flags)
 	if int(c.opcode) >= len(sendOps) {
 		return unsupported(fmt.Sprintf("opcode %d", c.opcode))
 	}
@@ -258,7 +263,7 @@ func (qp *queuePair) fillSend(wr *verbs.SendWR, c *C.struct_ibv_send_wr) (err er
 		return nil
 	case verbs.OpBindMW:
 		b := (*C.wr_bind)(unsafe.Pointer(&c.anon1))
-		wr.Bind, err = bind(b.mw, b.rkey, &b.bind_info)
+		wr.Bind, err = bind(C.IBV_MW_TYPE_2, b.mw, b.rkey, &b.bind_info)
 		return err
 	}
 	if qp.init.qp_type == C.IBV_QPT_UD && op.UD {

@@ -8,6 +8,7 @@ import "C"
 import (
 	"sync/atomic"
 
+	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/internal/check"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -62,8 +63,14 @@ func goModifySRQ(c *C.struct_ibv_srq, attr *C.struct_ibv_srq_attr, mask C.int) C
 		case mask&^(C.IBV_SRQ_MAX_WR|C.IBV_SRQ_LIMIT) != 0:
 			return check.Invalid("the mask %#x", mask)
 		case mask&C.IBV_SRQ_MAX_WR != 0:
-			return unsupported("resizing an SRQ")
-		case mask == 0:
+			if mask&C.IBV_SRQ_LIMIT != 0 && attr.srq_limit > attr.max_wr { // before anything has changed
+				return check.Invalid("srq_limit is %d, but max_wr only %d", attr.srq_limit, attr.max_wr)
+			}
+			if err := emul.ResizeSRQ(s.srq, int(attr.max_wr)); err != nil {
+				return err
+			}
+		}
+		if mask&C.IBV_SRQ_LIMIT == 0 {
 			return nil
 		}
 		old := s.limit.Swap(uint32(attr.srq_limit)) // first, since the event may come at once

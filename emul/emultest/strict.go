@@ -125,9 +125,9 @@ func (c *checker) onCreated(object any) error {
 		c.sends[o], c.recvs[o] = new(sendQueue), newRecvQueue()
 		c.feed(cfg, +1)
 		for _, cq := range []verbs.CQ{cfg.SendCQ, cfg.RecvCQ} {
-			if f := c.feeders[cq]; f != nil && f.depth > cq.Depth() {
+			if f := c.feeders[cq]; f != nil && f.total() > cq.Depth() {
 				c.found(CQTooSmall, cq, nil, "it holds %d completions, but with the QP made at %s its queues hold %d requests, "+
-					"and all complete at once when connections end", cq.Depth(), at.site(), f.depth)
+					"and all complete at once when connections end", cq.Depth(), at.site(), f.total())
 			}
 		}
 	}
@@ -136,8 +136,16 @@ func (c *checker) onCreated(object any) error {
 
 // feeders are the queues that complete on one CQ.
 type feeders struct {
-	depth int
+	depth int               // without the SRQs, which can be resized
 	srqs  map[verbs.SRQ]int // with how many QPs lead from each to the CQ
+}
+
+func (f *feeders) total() int {
+	total := f.depth
+	for srq := range f.srqs {
+		total += srq.Config().Depth
+	}
+	return total
 }
 
 // feed adds a QP's queues to its CQs, or with a sign of -1 takes them away.
@@ -153,11 +161,7 @@ func (c *checker) feed(cfg verbs.QPConfig, sign int) {
 		f.depth += sign * cfg.RecvDepth
 		return
 	}
-	before := f.srqs[cfg.SRQ]
-	if f.srqs[cfg.SRQ] += sign; before == 0 || before+sign == 0 {
-		f.depth += sign * cfg.SRQ.Config().Depth
-	}
-	if before+sign == 0 {
+	if f.srqs[cfg.SRQ] += sign; f.srqs[cfg.SRQ] == 0 {
 		delete(f.srqs, cfg.SRQ)
 	}
 }

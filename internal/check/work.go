@@ -80,6 +80,9 @@ func suitsType(t verbs.QPType, wr *verbs.SendWR, op *Opcode) error {
 }
 
 func bind(b *verbs.Bind) error {
+	if w, ok := b.MW.(interface{ Type1() bool }); ok && w.Type1() && b.MR == nil && b.Length == 0 {
+		return nil // which revokes the window
+	}
 	if b.MW == nil || b.MR == nil {
 		return Invalid("a bind needs Bind.MW and Bind.MR")
 	}

@@ -25,6 +25,7 @@ func TestCPrograms(t *testing.T) {
 	emulated := underExec(t, iwarp)
 	t.Run("cases", func(t *testing.T) { testCases(t, emulated) })
 	t.Run("rdma_cm", func(t *testing.T) { testCMCases(t, emulated) })
+	t.Run("fabric", func(t *testing.T) { testFabricCases(t, emulated) })
 	t.Run("rdma-core", func(t *testing.T) { testRDMACores(t, emulated.with(unhurried...)) })
 	t.Run("process", func(t *testing.T) { testProcess(t, emulated) })
 	t.Run("options", func(t *testing.T) { testExecOptions(t, iwarp, emulated) })

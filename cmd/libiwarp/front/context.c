@@ -35,6 +35,16 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	return MAKE(struct ibv_mw *, goAllocMW, pd, type);
 }
 
+static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *request)
+{
+	uint32_t key = ibv_inc_rkey(mw->rkey);
+	int err = CALL(goBindMW, qp, mw, request, key);
+
+	if (!err)
+		mw->rkey = key;
+	return err;
+}
+
 static int dealloc_mw(struct ibv_mw *mw)
 {
 	return CALL(goDeallocMW, mw);
@@ -81,7 +91,7 @@ static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op, struct ibv_o
 NO_OBJECT(X) X(create_flow)
 #undef X
 #define X(name) static int no_##name(void) { return UNSUPPORTED("ibv_" #name); }
-NO_ACTION(X) X(bind_mw)
+NO_ACTION(X)
 #undef X
 
 #define NO(name) .name = (void *)no_##name,
@@ -98,7 +108,7 @@ struct verbs_context context_template = {
 	.sz = sizeof(struct iwarp_context),
 	.context = {
 		.ops = {
-			NO(bind_mw)
+			.bind_mw = bind_mw,
 			.alloc_mw = alloc_mw,
 			.dealloc_mw = dealloc_mw,
 			.poll_cq = poll_cq,

@@ -45,7 +45,6 @@ GIVES_ERRNO(ibv_set_err_comp_cntr)
 
 GIVES_MINUS_1(ibv_dm_export_dmabuf_fd)
 GIVES_MINUS_1(ibv_export_buf_dmabuf_fd)
-GIVES_MINUS_1(ibv_rereg_mr) // IBV_REREG_MR_ERR_INPUT: the old region is still good
 GIVES_MINUS_1(ibv_resolve_eth_l2_from_gid)
 GIVES_MINUS_1(rdma_get_remote_ece)
 GIVES_MINUS_1(rdma_query_addrinfo)

@@ -206,6 +206,15 @@ struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct mr_attr *attr)
 	return ibv_reg_mr_iova2(pd, attr->addr, attr->length, iova, attr->access);
 }
 
+EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int changes, struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	int lost = 0;
+
+	if (!CALL(goReregMR, mr, changes, pd, addr, length, access, &lost))
+		return 0;
+	return lost ? IBV_REREG_MR_ERR_CMD : IBV_REREG_MR_ERR_INPUT;
+}
+
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	return CALL(goDeregMR, mr);

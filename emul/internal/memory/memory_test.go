@@ -129,13 +129,13 @@ func TestWindowBelongsToOneView(t *testing.T) {
 			require.False(t, valid(v, unbound))
 
 			at := w.Advance(base + 2)
-			assert.ErrorContains(t, v.Bind(w, &r.Region, at, 3, verbs.RemoteWrite), "lacks LocalWrite")
-			require.NoError(t, v.Bind(w, &r.Region, at, 3, verbs.RemoteRead))
+			assert.ErrorContains(t, v.Bind(w, Binding{&r.Region, 2, 3, verbs.RemoteWrite, at}), "lacks LocalWrite")
+			require.NoError(t, v.Bind(w, Binding{&r.Region, 2, 3, verbs.RemoteRead, at}))
 			g, _ := v.Lookup(at.RKey, d)
 			require.NotNil(t, g)
 			assert.Equal(t, "cde", string(g.Buf))
 			assert.False(t, valid(v, unbound) || valid(other, at.RKey))
-			assert.ErrorContains(t, other.Bind(w, &r.Region, at, 3, verbs.RemoteRead), "bound already")
+			assert.ErrorContains(t, other.Bind(w, Binding{&r.Region, 2, 3, verbs.RemoteRead, at}), "bound already")
 			assert.ErrorContains(t, v.Invalidate(r.Key, false), "a window is bound")
 
 			var told *memory.Grant

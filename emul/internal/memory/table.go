@@ -30,7 +30,7 @@ type Domain struct {
 	views atomic.Int32
 }
 
-// A Grant is what a key stands for. That of a region never changes. That of a
+// A Grant is what a key stands for. That of a region never changes. That of a type 2
 // window changes under both the table's lock and that of the View it is bound to.
 type Grant struct {
 	Key    verbs.RKey
@@ -40,7 +40,8 @@ type Grant struct {
 
 	domain  *Domain
 	region  *Region
-	window  *Window // nil for a region
+	window  *Window // of type 2, or nil
+	under   *Region // what a window of type 1 is bound to, or nil
 	revoked atomic.Bool
 }
 
@@ -55,7 +56,7 @@ type Table struct {
 
 func index(key verbs.RKey) uint32 { return uint32(key) >> 8 }
 
-// insert gives g a key that is hard to predict (RFC 5040 §8.1.1).
+// insert gives g a key that is hard to predict (RFC 5040 §8.1.1), unless it has a free one.
 func (t *Table) insert(g *Grant) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()

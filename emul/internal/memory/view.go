@@ -74,7 +74,7 @@ func (v *View) local(sge *verbs.SGE, in *Domain, need verbs.Access) (*Grant, err
 	switch {
 	case foreign:
 		return nil, fmt.Errorf("key %#x belongs to another protection domain", sge.LKey)
-	case g == nil || g.window != nil:
+	case g == nil || g.window != nil || g.under != nil:
 		return nil, errNoRegion(sge)
 	case g.Access&need != need:
 		return nil, fmt.Errorf("the region of key %#x lacks %v", sge.LKey, need&^g.Access)
@@ -143,6 +143,8 @@ func (v *View) Invalidate(key verbs.RKey, byPeer bool) error {
 		return errors.New("it belongs to another protection domain or QP")
 	case g == nil:
 		return errors.New("it is not valid")
+	case g.under != nil:
+		return errors.New("it is of a type 1 window, which a bind of no bytes revokes")
 	case g.window != nil:
 		g.window.unbind()
 		return nil

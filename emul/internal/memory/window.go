@@ -2,13 +2,19 @@ package memory
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/goiwarp/iwarp/verbs"
 )
 
-// A Window is a type 2 memory window. All but its grant is under the table's lock.
+// A Window is a memory window. All but its grant and type is under the table's lock.
 type Window struct {
+	// Type1 makes it serve every QP of its domain. Each bind then gives it a region of its
+	// own in place of the last, so that no QP's lock need cover the change.
+	Type1 bool
+	bound *Region
+
 	grant  Grant
 	view   *View        // that it is bound to
 	posted verbs.Remote // as of the last bind posted
@@ -43,30 +49,86 @@ func (w *Window) Advance(addr verbs.Addr) verbs.Remote {
 	return w.posted
 }
 
-// Bind grants the view's peer length bytes of r, at a place that Advance gave.
-func (v *View) Bind(w *Window, r *Region, at verbs.Remote, length int, access verbs.Access) error {
-	g := &w.grant
+// Choose is Advance for a place and key that the program chose.
+func (w *Window) Choose(at verbs.Remote) verbs.Remote {
+	w.table().mu.Lock()
+	defer w.table().mu.Unlock()
+	w.posted = at
+	return at
+}
+
+// A Binding is what a bind grants.
+type Binding struct {
+	Region         *Region // may be nil if there are no bytes, for a window of type 1
+	Offset, Length int
+	Access         verbs.Access
+	At             verbs.Remote // from Advance or Choose
+}
+
+func (b *Binding) bytes() []byte { return b.Region.Buf[b.Offset:][:b.Length] }
+
+// Bind grants memory to the view's peer, or with a window of type 1 to those of its domain.
+func (v *View) Bind(w *Window, b Binding) error {
+	old, err := v.bind(w, &b)
+	old.release()
+	return err
+}
+
+// bind returns the region that a window of type 1 had before.
+func (v *View) bind(w *Window, b *Binding) (old *Region, err error) {
+	g, r := &w.grant, b.Region
 	w.table().mu.Lock()
 	defer w.table().mu.Unlock()
 	switch {
 	case w.closed:
-		return errors.New("the window is closed")
-	case g.domain != v.Domain || r.domain != v.Domain:
-		return errors.New("the window, the region and the QP must share a protection domain")
+		return nil, errors.New("the window is closed")
+	case g.domain != v.Domain || r != nil && r.domain != v.Domain:
+		return nil, errors.New("the window, the region and the QP must share a protection domain")
+	case index(b.At.RKey) != index(g.Key):
+		return nil, fmt.Errorf("the key %#x may differ from the window's, %#x, only in its low 8 bits", b.At.RKey, g.Key)
 	case w.view != nil:
-		return errors.New("the window is bound already; invalidate it first")
+		return nil, errors.New("the window is bound already; invalidate it first")
+	case w.Type1 && b.Length == 0:
+		return w.replace(nil), nil
 	case r.Access&verbs.WindowBind == 0:
-		return errors.New("the region lacks WindowBind")
-	case access&(verbs.RemoteWrite|verbs.RemoteAtomic) != 0 && r.Access&verbs.LocalWrite == 0:
-		return errors.New("the region lacks LocalWrite")
+		return nil, errors.New("the region lacks WindowBind")
+	case b.Access&(verbs.RemoteWrite|verbs.RemoteAtomic) != 0 && r.Access&verbs.LocalWrite == 0:
+		return nil, errors.New("the region lacks LocalWrite")
+	case b.Access&verbs.RemoteAtomic != 0 && (b.At.Addr-r.Base-verbs.Addr(b.Offset))%8 != 0:
+		return nil, errors.New("a zero-based window for atomics must start at a multiple of 8")
 	case r.revoked.Load() || !r.holder.Use(+1):
-		return errors.New("the region was closed or invalidated")
+		return nil, errors.New("the region was closed or invalidated")
+	case w.Type1:
+		next := &Region{Grant: Grant{Key: b.At.RKey, Access: b.Access, Base: b.At.Addr, Buf: b.bytes(), domain: g.domain, under: r}}
+		next.region = next
+		return w.replace(next), nil
 	}
-	g.Key, g.Base, g.Access = at.RKey, at.Addr, access
-	g.region, w.view, g.Buf = r, v, r.Buf[at.Addr-r.Base:][:length]
+	g.Key, g.Base, g.Access = b.At.RKey, b.At.Addr, b.Access
+	g.region, w.view, g.Buf = r, v, b.bytes()
 	g.revoked.Store(false)
 	v.windows = append(v.windows, w)
-	return nil
+	return nil, nil
+}
+
+// replace gives a window of type 1 another region or none, under the table's lock.
+func (w *Window) replace(next *Region) (old *Region) {
+	g := &w.grant
+	if old, w.bound = w.bound, next; next != nil {
+		g = &next.Grant
+	}
+	w.table().grants[index(g.Key)] = g
+	if old != nil {
+		old.revoked.Store(true)
+	}
+	return old
+}
+
+// release ends a region that replace returned. The table's lock must not be held.
+func (r *Region) release() {
+	if r != nil {
+		r.users.Close()
+		r.under.holder.Use(-1)
+	}
 }
 
 // unbind needs the lock of the view that the window is bound to.
@@ -93,6 +155,10 @@ func (w *Window) Close() {
 		}
 		v.lock.Unlock()
 	}
+	w.table().mu.Lock()
+	old := w.replace(nil)
+	w.table().mu.Unlock()
+	old.release()
 	w.table().remove(&w.grant)
 }
 

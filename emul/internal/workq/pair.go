@@ -5,6 +5,7 @@
 package workq
 
 import (
+	"fmt"
 	"log/slog"
 	"math/bits"
 
@@ -119,13 +120,18 @@ func (p *Pair) ListOf(r *Request) memory.List {
 func (p *Pair) Prepare(r *Request) (verbs.Status, error) {
 	switch {
 	case r.Op == verbs.OpBindMW:
-		return verbs.StatusBindError, p.Memory.Bind(r.window, r.region, r.Remote, int(r.operands[0]), verbs.Access(r.operands[1]))
+		return verbs.StatusBindError, p.Memory.Bind(r.window, r.binding())
 	case r.Op == verbs.OpLocalInvalidate:
 		return verbs.StatusLocalProtection, p.Memory.Invalidate(r.Invalidate(), false)
 	case r.Flags&verbs.Inline != 0:
 		return verbs.StatusOK, nil
 	}
-	return verbs.StatusLocalProtection, p.Memory.Check(p.ListOf(r))
+	l := p.ListOf(r)
+	err := p.Memory.Check(l)
+	if l.Need &^= verbs.RemoteWrite; err != nil && p.Memory.Check(l) == nil {
+		err = fmt.Errorf("%w, which the sink of a Read needs on iWARP, but not with --fabric roce", err)
+	}
+	return verbs.StatusLocalProtection, err
 }
 
 // Gather appends n bytes at offset of a Send's or Write's data to parts, and pins

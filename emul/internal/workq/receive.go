@@ -41,6 +41,17 @@ func (r *RecvQueue) Init(depth, sges int) {
 	r.lists = make([]verbs.SGE, len(r.slots)*sges)
 }
 
+// Resize moves the receives to slots for another depth, which must hold those in use.
+func (r *RecvQueue) Resize(depth int) {
+	slots, lists := r.slots, r.lists
+	r.Init(depth, r.MaxSGE)
+	for seq := r.taken; seq < r.Posted; seq++ {
+		from, to := int(seq&uint64(len(slots)-1)), r.index(seq)
+		r.slots[to] = slots[from]
+		copy(r.lists[to*r.MaxSGE:][:r.MaxSGE], lists[from*r.MaxSGE:])
+	}
+}
+
 func (r *RecvQueue) index(seq uint64) int { return int(seq & uint64(len(r.slots)-1)) }
 
 // Full reports whether every slot is in use.

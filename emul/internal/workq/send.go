@@ -45,11 +45,15 @@ func (r *Request) Atomic() (swap bool, data, mask, compare, compareMask uint64) 
 	return r.Op == verbs.OpCmpSwap || r.Op == verbs.OpMaskedCmpSwap, o[0], o[1], o[2], o[3]
 }
 
-// SetBind gives a bind that has just been posted its window and region.
-func (r *Request) SetBind(w *memory.Window, region *memory.Region, b *verbs.Bind) {
-	r.window, r.region = w, region
-	r.operands[0], r.operands[1] = uint64(b.Length), uint64(b.Access)
-	r.Remote = w.Advance(region.Base + verbs.Addr(b.Offset))
+// SetBind gives a bind that has just been posted its window, and what it is to grant.
+func (r *Request) SetBind(w *memory.Window, b memory.Binding) {
+	r.window, r.region, r.Remote = w, b.Region, b.At
+	r.operands = [4]uint64{uint64(b.Offset), uint64(b.Length), uint64(b.Access)}
+}
+
+func (r *Request) binding() memory.Binding {
+	o := &r.operands
+	return memory.Binding{Region: r.region, Offset: int(o[0]), Length: int(o[1]), Access: verbs.Access(o[2]), At: r.Remote}
 }
 
 func (r *Request) setAtomic(a *verbs.Atomic) {

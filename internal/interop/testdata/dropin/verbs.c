@@ -357,10 +357,7 @@ CASE(unsupported)
 
 	REFUSED(ibv_create_ah, NULL, pd, &(struct ibv_ah_attr){ 0 });
 	REFUSED(ibv_attach_mcast, EOPNOTSUPP, a.qp, &(union ibv_gid){ 0 }, 0);
-	REFUSED(ibv_rereg_mr, IBV_REREG_MR_ERR_INPUT, a.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0);
 	REFUSED(ibv_reg_dmabuf_mr, NULL, pd, 0, 8, 0, -1, 0);
-	REFUSED(ibv_resize_cq, EOPNOTSUPP, a.cq, a.cq->cqe + 1);
-	REFUSED(ibv_alloc_mw, NULL, pd, IBV_MW_TYPE_1);
 	REFUSED(ibv_create_qp, NULL, pd, &datagram);
 	REFUSED(ibv_create_qp_ex, NULL, context, &extended);
 	REFUSED(ibv_create_cq_ex, NULL, context, &(struct ibv_cq_init_attr_ex){ .wc_flags = IBV_WC_EX_WITH_CVLAN });
