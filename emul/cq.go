@@ -148,6 +148,34 @@ func (c *cq) freeSlots(q *qp) {
 	}
 }
 
+// discard takes away the completions of a QP that has been reset, as adapters do. Those
+// of an SRQ stay, since the program needs their buffers back.
+func (c *cq) discard(q *qp) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for range c.entries.Len() {
+		e := *c.entries.At(0)
+		if c.entries.Pop(); e.QP == q && (!e.recv || q.srq == nil) {
+			c.handOut(&e)
+		} else {
+			*c.entries.Push() = e
+		}
+	}
+	if c.err == nil && c.entries.Len() == 0 {
+		c.group.SetReady(false)
+	}
+}
+
+// handOut gives the program back what a completion holds.
+func (c *cq) handOut(e *cqe) {
+	for _, polled := range c.p.hooks.polled {
+		polled(e.retired())
+	}
+	if e.slots > 0 {
+		e.freed.Add(uint64(e.slots))
+	}
+}
+
 // overrun is wreck with an event. It returns err, or nil if the CQ had failed before.
 func (c *cq) overrun(err error) error {
 	if c.err != nil {
@@ -192,12 +220,7 @@ func (c *cq) take(wcs []verbs.Completion, times []uint64) (int, error) {
 		if wcs[i] = e.Completion; times != nil {
 			times[i] = e.time
 		}
-		for _, polled := range c.p.hooks.polled {
-			polled(e.retired())
-		}
-		if e.slots > 0 {
-			e.freed.Add(uint64(e.slots))
-		}
+		c.handOut(e)
 		c.entries.Pop()
 	}
 	if c.err == nil && c.entries.Len() == 0 {

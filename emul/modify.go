@@ -117,7 +117,7 @@ func stepOf(t verbs.QPType, from, to verbs.QPState) (need, may QPAttrMask, ok bo
 }
 
 // ModifyQP is ibv_modify_qp for a QP from [NewQP]. It never waits for a peer. If it
-// fails, nothing has changed.
+// fails, nothing has changed. QPReset also takes the QP's completions from its CQs.
 func ModifyQP(queuePair verbs.QP, attr QPAttr, mask QPAttrMask) error {
 	if err := withFabric(queuePair, "connecting by QP number", func(q *qp) error { return q.modify(&attr, mask) }); err != nil {
 		return fmt.Errorf("modify QP: %w", err)

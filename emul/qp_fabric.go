@@ -184,7 +184,9 @@ func (q *qp) reset() error {
 	s.Freed.Add(uint64(s.Credit()))
 	s.ForgetUnsignaled()
 	for _, c := range q.cqs() {
-		c.freeSlots(q)
+		if c.freeSlots(q); f.origin == unattached {
+			c.discard(q)
+		}
 	}
 	if e := q.ep; e != nil {
 		e.mu.Lock()

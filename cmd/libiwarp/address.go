@@ -106,6 +106,9 @@ var noLoopback = slices.Contains([]string{"1", "true"}, os.Getenv("IWARP_NO_LOOP
 
 func (id *cmID) bind(source netip.AddrPort) (err error) {
 	addr, port := source.Addr(), source.Port()
+	if err := refuseIWARPGID(addr); err != nil {
+		return err
+	}
 	if id.inherited = inherit(source); id.inherited == nil {
 		port, err = id.reserve(source)
 	}

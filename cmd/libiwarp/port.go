@@ -6,8 +6,10 @@ package main
 import "C"
 
 import (
+	"fmt"
 	"math/bits"
 	"net"
+	"net/netip"
 	"syscall"
 	"unsafe"
 
@@ -90,9 +92,24 @@ func (d *device) gids() ([]verbs.GIDEntry, error) {
 	if d.hasFabric() {
 		return d.dev.GIDs()
 	}
-	entry, mac := verbs.GIDEntry{Type: verbs.GIDInfiniBand}, d.mac()
-	copy(entry.GID[:], mac[:])
-	return []verbs.GIDEntry{entry}, nil
+	return []verbs.GIDEntry{{GID: d.iwarpGID(), Type: verbs.GIDInfiniBand}}, nil
+}
+
+func (d *device) iwarpGID() (gid verbs.GID) {
+	mac := d.mac()
+	copy(gid[:], mac[:])
+	return gid
+}
+
+// refuseIWARPGID is for a program that takes a GID for an IP address.
+func refuseIWARPGID(addr netip.Addr) error {
+	for _, d := range devices {
+		if !d.hasFabric() && addr.As16() == d.iwarpGID() {
+			return fmt.Errorf("%w: %v is the GID of %s, which on iWARP is a MAC address; with --fabric roce a GID is an IP address",
+				syscall.EADDRNOTAVAIL, addr, d.attr.Name)
+		}
+	}
+	return nil
 }
 
 var gidTypes = [...]C.uint32_t{

@@ -17,6 +17,8 @@ func TestTreeAgreesWithTheVerbs(t *testing.T) {
 		tree := compile(t, "tree", "tree.c", append(flags, "-libverbs")...)
 		for setting, want := range map[string]string{
 			"IWARP_PROFILE=siw":  "emul0\n",
+			"IWARP_FABRIC=roce":  "emul0\n",
+			"IWARP_FABRIC=ib":    "emul0\n",
 			"IWARP_PROFILE=roce": "emul0\n",
 			"IWARP_EMUL_DEVICES=a=127.0.0.1/32,b=127.0.0.2/32": "a\nb\n",
 		} {
@@ -30,19 +32,26 @@ func TestTreeAgreesWithTheVerbs(t *testing.T) {
 func TestToolsShowTheDevice(t *testing.T) {
 	t.Run("ibstat", func(t *testing.T) { // which passes over iWARP devices
 		t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin")
-		out, _ := succeeds(t, preloaded("IWARP_PROFILE=roce", "ibstat")...)
-		assert.Regexp(t, `(?s)^CA 'emul0'.*Node GUID: 0x020000fffe000001.*State: Active.*LinkUp.*Link layer: Ethernet\n$`, out)
+		for fabric, want := range map[string]string{
+			"roce": `Base lid: 0\n.*Link layer: Ethernet`,
+			"ib":   `Base lid: 1\n.*SM lid: 1\n.*Link layer: InfiniBand`,
+		} {
+			out, _ := succeeds(t, preloaded("IWARP_FABRIC="+fabric, "ibstat")...)
+			assert.Regexp(t, `(?s)^CA 'emul0'.*Node GUID: 0x020000fffe000001.*State: Active.*LinkUp.*Rate: 100\n.*`+want+`\n$`, out)
+		}
 	})
-	t.Run("ibv_asyncwatch", func(t *testing.T) {
-		cmd := command(t, preloaded("ibv_asyncwatch")...)
-		out, err := cmd.StdoutPipe()
-		require.NoError(t, err)
-		require.NoError(t, cmd.Start())
-		line, _ := bufio.NewReader(out).ReadString('\n')
-		assert.Regexp(t, `^emul0: async event FD \d+\n$`, line)
-		require.NoError(t, cmd.Process.Kill())
-		assert.ErrorContains(t, cmd.Wait(), "killed", "it was still waiting")
-	})
+	for _, fabric := range []string{"iwarp", "roce", "ib"} {
+		t.Run("ibv_asyncwatch/"+fabric, func(t *testing.T) {
+			cmd := command(t, preloaded("IWARP_FABRIC="+fabric, "ibv_asyncwatch")...)
+			out, err := cmd.StdoutPipe()
+			require.NoError(t, err)
+			require.NoError(t, cmd.Start())
+			line, _ := bufio.NewReader(out).ReadString('\n')
+			assert.Regexp(t, `^emul0: async event FD \d+\n$`, line)
+			require.NoError(t, cmd.Process.Kill())
+			assert.ErrorContains(t, cmd.Wait(), "killed", "it was still waiting")
+		})
+	}
 	t.Run("shell", func(t *testing.T) {
 		const script = `ls -l /dev/infiniband >/dev/null && ls /sys/class/infiniband && cat /sys/class/infiniband/*/ports/1/state &&
 			cd /sys/class/infiniband/emul0 && cat node_type`

@@ -27,6 +27,7 @@ func TestCPrograms(t *testing.T) {
 	t.Run("rdma_cm", func(t *testing.T) { testCMCases(t, emulated) })
 	t.Run("fabric", func(t *testing.T) { testFabricCases(t, emulated) })
 	t.Run("rdma-core", func(t *testing.T) { testRDMACores(t, emulated.with(unhurried...)) })
+	t.Run("pyverbs", func(t *testing.T) { testPyverbs(t, emulated) })
 	t.Run("process", func(t *testing.T) { testProcess(t, emulated) })
 	t.Run("options", func(t *testing.T) { testExecOptions(t, iwarp, emulated) })
 	t.Run("perftest", func(t *testing.T) { testPerftestOnFabrics(t, iwarp, emulated.with(unhurried...)) })

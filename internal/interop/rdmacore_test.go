@@ -15,6 +15,8 @@ import (
 // An exampleRow is a run of one of the programs that come with rdma-core.
 type exampleRow struct {
 	flags []string // of iwarp exec
+	slow  bool     // it is left out of the quick form
+	ipv6  bool
 	cProgram
 }
 
@@ -27,11 +29,31 @@ func exampleRows() (rows []exampleRow) {
 	}
 	// rsocket is the real librdmacm's, on top of our ids.
 	const rstream = " ADDR -p PORT -S 1024 -C 10 -I 10 -T v"
-	return append(rows,
+	return append(append(rows, pingpongRows()...),
 		exampleRow{cProgram: cProgram{
 			name: "rstream", server: "rstream -b" + rstream, client: "rstream -s" + rstream, prints: `(?m)^custom +1k +10 +10 `,
 		}},
 	)
+}
+
+// pingpongRows connect by QP number. The quick form has one for each program.
+func pingpongRows() (rows []exampleRow) {
+	for i, program := range []string{"ibv_rc_pingpong", "ibv_uc_pingpong", "ibv_ud_pingpong", "ibv_srq_pingpong"} {
+		ways := []string{"roce -g 0", "roce -g 1 -e", "roce -g 3", "ib", "ib -e"}
+		if program == "ibv_rc_pingpong" { // the others lack these options
+			ways = append(ways, "roce -g 3 -N", "roce -g 1 -N -t", "ib -N -e")
+		}
+		for j, way := range ways {
+			fabric, options, _ := strings.Cut(way, " ")
+			line := program + " -p PORT -n 50 -c " + options
+			rows = append(rows, exampleRow{
+				flags: []string{"--fabric", fabric}, slow: j != i && !strings.HasSuffix(way, "-t"),
+				ipv6:     strings.Contains(way, "-g 0") || strings.Contains(way, "-g 1"),
+				cProgram: cProgram{name: program + " " + way, server: line, client: line + " ADDR", prints: `(?m)^50 iters in `},
+			})
+		}
+	}
+	return rows
 }
 
 // testRDMACores runs the programs of the system's rdma-core, and those of the one
@@ -41,9 +63,15 @@ func testRDMACores(t *testing.T, emulated runner) {
 		t.Run("devices", func(t *testing.T) { testDeviceTools(t, emulated) })
 		for _, row := range exampleRows() {
 			t.Run(row.name, func(t *testing.T) {
+				if row.slow {
+					fullOnly(t)
+				}
+				if row.ipv6 {
+					needIPv6(t)
+				}
 				r := emulated.with(row.flags...)
 				serverOut, clientOut := row.converse(t, loopback, r, r)
-				assert.NotRegexp(t, `Terminate|iwarp: (ibv_|the connection)`, serverOut+clientOut)
+				assert.NotRegexp(t, `Terminate|invalid data|iwarp: (ibv_|the connection|QP)`, serverOut+clientOut)
 			})
 		}
 	}
@@ -66,7 +94,18 @@ func testDeviceTools(t *testing.T, emulated runner) {
 		assert.Regexp(t, want, out)
 	}
 	// From version 65 it asks about completion counters.
-	assert.NotContains(t, strings.Replace(out, "iwarp: _ibv_query_comp_cntr_caps is not supported\n", "", 1), "iwarp: ")
+	const counters = "iwarp: _ibv_query_comp_cntr_caps is not supported\n"
+	assert.NotContains(t, strings.Replace(out, counters, "", 1), "iwarp: ")
 	out = start(t, emulated("--profile", "siw", "ibv_devinfo", "-v")...).succeeds()
 	assert.Regexp(t, `(?s)max_sge:\s+6\n.*ATOMIC_NONE`, out)
+
+	for fabric, want := range map[string]string{
+		"roce": `port_lid:\s+0\n.*link_layer:\s+Ethernet.*GID\[  1\]:\s+::1, RoCE v2\n.*GID\[  3\]:\s+::ffff:127.0.0.1, RoCE v2\n\s*$`,
+		"ib":   `port_lid:\s+1\n.*link_layer:\s+InfiniBand.*GID\[  0\]:\s+fe80:`,
+	} {
+		out = start(t, emulated("--fabric", fabric, "ibv_devinfo", "-v")...).succeeds()
+		out = strings.Replace(out, counters, "", 1)
+		assert.Regexp(t, `(?s)transport:\s+InfiniBand.*PORT_ACTIVE.*active_mtu:\s+4096.*`+want, out)
+		assert.NotContains(t, out, "iwarp: ")
+	}
 }
