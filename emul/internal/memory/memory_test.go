@@ -129,13 +129,16 @@ func TestWindowBelongsToOneView(t *testing.T) {
 			require.False(t, valid(v, unbound))
 
 			at := w.Advance(base + 2)
-			assert.ErrorContains(t, v.Bind(w, Binding{&r.Region, 2, 3, verbs.RemoteWrite, at}), "lacks LocalWrite")
-			require.NoError(t, v.Bind(w, Binding{&r.Region, 2, 3, verbs.RemoteRead, at}))
+			binding := func(a verbs.Access) memory.Binding {
+				return memory.Binding{Region: &r.Region, Offset: 2, Length: 3, Access: a, At: at}
+			}
+			assert.ErrorContains(t, v.Bind(w, binding(verbs.RemoteWrite)), "lacks LocalWrite")
+			require.NoError(t, v.Bind(w, binding(verbs.RemoteRead)))
 			g, _ := v.Lookup(at.RKey, d)
 			require.NotNil(t, g)
 			assert.Equal(t, "cde", string(g.Buf))
 			assert.False(t, valid(v, unbound) || valid(other, at.RKey))
-			assert.ErrorContains(t, other.Bind(w, Binding{&r.Region, 2, 3, verbs.RemoteRead, at}), "bound already")
+			assert.ErrorContains(t, other.Bind(w, binding(verbs.RemoteRead)), "bound already")
 			assert.ErrorContains(t, v.Invalidate(r.Key, false), "a window is bound")
 
 			var told *memory.Grant
