@@ -6,16 +6,6 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-// The attributes of ibv_reg_mr_ex, which older headers lack. A caller's struct may
-// end after the last field that its mask names.
-struct mr_attr {
-	size_t length;
-	int access;
-	uint64_t mask, iova;
-	void *addr;
-};
-enum { MR_HAS_IOVA = 1, MR_HAS_ADDR = 2 };
-
 EXPORT struct ibv_device **ibv_get_device_list(int *count)
 {
 	struct ibv_device **list = NULL;
@@ -187,23 +177,6 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t leng
 EXPORT struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
-}
-
-// The label keeps this apart from the declaration in newer headers.
-EXPORT struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct mr_attr *attr) __asm__("ibv_reg_mr_ex");
-
-struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct mr_attr *attr)
-{
-	if (attr && attr->mask & ~(uint64_t)(MR_HAS_IOVA | MR_HAS_ADDR)) {
-		UNSUPPORTED("ibv_reg_mr_ex with a dma-buf, a DMA handle or an ibv_buf");
-		return NULL;
-	}
-	if (!attr || !(attr->mask & MR_HAS_ADDR)) {
-		errno = EINVAL;
-		return NULL;
-	}
-	uint64_t iova = attr->mask & MR_HAS_IOVA ? attr->iova : (uintptr_t)attr->addr;
-	return ibv_reg_mr_iova2(pd, attr->addr, attr->length, iova, attr->access);
 }
 
 EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int changes, struct ibv_pd *pd, void *addr, size_t length, int access)

@@ -14,6 +14,10 @@ struct ibv_mr_init_attr {
 };
 __attribute__((weak)) struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *, struct ibv_mr_init_attr *);
 __attribute__((weak)) int ibv_query_port_speed(struct ibv_context *, uint32_t, uint64_t *);
+struct ibv_buf;
+__attribute__((weak)) void *ibv_alloc_buf(struct ibv_pd *, size_t, struct ibv_buf **);
+__attribute__((weak)) struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *, struct ibv_buf *, void *, size_t, int);
+__attribute__((weak)) void ibv_free_buf(struct ibv_buf *);
 #endif
 
 static char buffer[64];
@@ -84,6 +88,15 @@ int main(void)
 	attr.comp_mask |= IBV_REG_MR_MASK_IOVA;
 	CHECK(mr = ibv_reg_mr_ex(id->pd, &attr));
 	use(id, mr, attr.iova);
+
+	struct ibv_buf *buf;
+	FAILS(ibv_alloc_buf(id->pd, SIZE_MAX, &buf), NULL, ENOMEM);
+	char *pages = ibv_alloc_buf(id->pd, 100, &buf);
+	CHECK(pages && (uintptr_t)pages % 4096 == 0);
+	FAILS(ibv_reg_buf_mr(id->pd, buf, pages + 8, 93, 0), NULL, EINVAL);
+	FAILS(ibv_reg_buf_mr(ibv_alloc_pd(id->verbs), buf, pages, 100, 0), NULL, EINVAL);
+	CHECK((mr = ibv_reg_buf_mr(id->pd, buf, pages + 8, 92, attr.access)) && mr->addr == pages + 8 && !ibv_dereg_mr(mr));
+	ibv_free_buf(buf);
 
 	uint64_t speed;
 	CHECK(ibv_query_port_speed(id->verbs, 1, &speed) == 0 && speed == 250);
