@@ -255,7 +255,9 @@ func TestLostDatagrams(t *testing.T) {
 	})
 	t.Run("all", func(t *testing.T) {
 		t.Parallel()
-		c, s := lossyRig(t, func(int) bool { return true }).suite(suite, suite)
+		suite := suite
+		suite.Warmup = 5 // these arrive, and must not pass for a result
+		c, s := lossyRig(t, func(n int) bool { return n > 5 }).suite(suite, suite)
 		assert.ErrorContains(t, c.err, "none of 50 messages arrived")
 		assert.ErrorIs(t, s.err, perftest.ErrLost)
 		assert.Empty(t, c.value)

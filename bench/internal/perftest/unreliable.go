@@ -57,13 +57,15 @@ func (s *stream) runCounted(ctx context.Context, res *measure.Result) error {
 		warmupTime, measuredTime = times.from-(times.end-s.cfg.Duration), times.to-times.from
 	}
 	var err error
+	margin := *res
 	if warmup > 0 && warmupTime > 0 {
-		err = s.round(ctx, warmup, warmupTime, res)
+		err = s.round(ctx, warmup, warmupTime, &margin)
 	}
 	if err == nil {
 		err = s.round(ctx, count, measuredTime, res)
-	} else if !interrupted(ctx) || s.cfg.Duration == 0 {
-		*res = measure.Result{Size: res.Size}
+	}
+	if res.Iterations == 0 && s.cfg.Duration > 0 && interrupted(ctx) {
+		*res = margin
 	}
 	return err
 }

@@ -20,7 +20,8 @@ import (
 // An arena is where a server and its client run.
 type arena struct {
 	iwarp   string
-	dir     string // for what a contender has to build
+	dir     string // of the C library
+	built   bool   // the library is there
 	time    time.Duration
 	address string // the server's
 	// The commands of each end start with these words, which may change its namespace.
@@ -37,6 +38,14 @@ func output(ctx context.Context, args ...string) (string, error) {
 		return "", fmt.Errorf("%s: %w\n%s%s", strings.Join(args, " "), err, &stderr, &stdout)
 	}
 	return stdout.String(), nil
+}
+
+func (a *arena) buildLibrary(ctx context.Context) (err error) {
+	if !a.built {
+		_, err = output(ctx, a.iwarp, "exec", "--libdir", a.dir, "--build")
+		a.built = err == nil
+	}
+	return err
 }
 
 // pair runs a server and then its client, and returns the client's stdout. In the

@@ -241,10 +241,8 @@ func (s stock) finish(c *contender) *contender {
 	c.name = strings.Join(words("iwarp exec %s -- %s", s.options, c.name), " ")
 	measure := c.run
 	c.run = func(ctx context.Context, a *arena) (sample, error) {
-		if c.samples == nil {
-			if _, err := output(ctx, a.iwarp, "exec", "--libdir", a.dir, "--build"); err != nil {
-				return nil, err
-			}
+		if err := a.buildLibrary(ctx); err != nil {
+			return nil, err
 		}
 		return measure(ctx, a)
 	}

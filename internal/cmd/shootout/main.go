@@ -67,7 +67,7 @@ func main() {
 	flag.StringVar(&o.iwarp, "iwarp", "", "the iwarp command to measure (default: build it from this module)")
 	flag.BoolVar(&o.list, "list", false, "list the rows, and run nothing")
 	flag.BoolVar(&o.guest, "guest", false, "with -mode device: the processor is emulated, so judge no target")
-	flag.StringVar(&o.libdir, "libdir", "", "the `folder` of the C library (default: build it in a temporary one)")
+	flag.StringVar(&o.libdir, "libdir", "", "a `folder` that has the C library (default: build it in a temporary one)")
 	flag.Parse()
 	rows, err := o.choose()
 	if err == nil && flag.NArg() > 0 {
@@ -126,7 +126,7 @@ func (o *options) run(ctx context.Context, rows []row) error {
 	if err := o.build(ctx, dir); err != nil {
 		return err
 	}
-	a := &arena{iwarp: o.iwarp, dir: cmp.Or(o.libdir, dir), time: o.time, address: "127.0.0.1"}
+	a := &arena{iwarp: o.iwarp, dir: cmp.Or(o.libdir, dir), built: o.libdir != "", time: o.time, address: "127.0.0.1"}
 	switch o.mode {
 	case "lab":
 		return o.runInLab(ctx, a, rows)
@@ -187,7 +187,7 @@ func (o *options) runInLab(ctx context.Context, a *arena, rows []row) error {
 		return nil
 	}
 	// The guest would take long to build the C library.
-	if _, err := output(ctx, a.iwarp, "exec", "--libdir", a.dir, "--build"); err != nil {
+	if err := a.buildLibrary(ctx); err != nil {
 		return err
 	}
 	return o.runInGuest(ctx, a, onRxe, "--rxe")
