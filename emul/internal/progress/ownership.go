@@ -130,6 +130,7 @@ func (s *Socket) tick(polledSetHit, rang bool) bool {
 	case !s.ownedByCallers():
 	case !polled || rang:
 		s.stats.Takeovers++
+		s.takenOver = s.e.now()
 		s.handBack()
 		for _, m := range s.groups {
 			m.empties.Store(0)

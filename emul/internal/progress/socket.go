@@ -62,10 +62,11 @@ type Socket struct {
 	quiet     uint8 // ticks since the last traffic
 	peeks     uint8 // since the driver got it
 
-	holding  bool          // posts wait for a Flush
-	polls    uint32        // calls of Peek
-	seen     uint32        // all polls of it, as of the last post
-	lastPost time.Duration // when a post was last written at once
+	holding   bool          // posts wait for a Flush
+	polls     uint32        // calls of Peek
+	seen      uint32        // all polls of it, as of the last post
+	lastPost  time.Duration // when a post was last written at once
+	takenOver time.Duration // when the driver last took it from callers, until a Hold
 
 	stats       Stats
 	socketWaits atomic.Uint32
@@ -186,11 +187,13 @@ func (s *Socket) Post(enough bool) {
 
 // Hold has the handler flushed at the next empty poll, wait or tick, so that what it
 // owes can leave with the program's next post. Unless the program is about to get a
-// result, it does so only while callers poll the socket. It reports whether it did.
+// result, it does so only while callers poll the socket, or did until just now: such a
+// program may be watching memory for what has come. It reports whether it did.
 func (s *Socket) Hold(result bool) bool {
-	if s.closed || !result && !s.ownedByCallers() {
+	if s.closed || !result && !s.ownedByCallers() && (s.takenOver == 0 || s.e.now()-s.takenOver > tickPeriod) {
 		return false
 	}
+	s.takenOver = 0
 	s.hold()
 	return true
 }
