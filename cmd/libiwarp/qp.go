@@ -169,7 +169,7 @@ func (qp *queuePair) unlink() error {
 // wayOut gives advice for the end of an iWARP connection whose Send found no receive.
 func wayOut(err error) string {
 	var t *verbs.TerminateError
-	if errors.As(err, &t) && [3]uint8{uint8(t.Layer), uint8(t.Type), uint8(t.Code)} == [3]uint8{1, 2, 2} {
+	if errors.As(err, &t) && [3]uint8{uint8(t.Layer), t.Type, t.Code} == [3]uint8{1, 2, 2} {
 		return "; iWARP never retries a Send, so use --fabric roce, which does, or --recv-wait"
 	}
 	return ""
