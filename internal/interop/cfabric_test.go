@@ -32,6 +32,7 @@ func testFabricCases(t *testing.T, emulated runner) {
 		"peer_not_ready":             failed + `.*INIT.*\n` + failed + `.*no receive posted.*\n`,
 		"access_flags_count":         `(` + failed + `.*do not allow RemoteWrite\n){2}`,
 		"datagrams":                  `iwarp: ibv_post_send: .*ibv_ah .*destroyed.*\niwarp: ibv_create_ah: .*port 2.*\n`,
+		"send_queue_error":           failed + `.*names no region.*\n`,
 		"multicast":                  `iwarp: ibv_detach_mcast: .*not a member\n`,
 		"wr_batch_is_all_or_nothing": `iwarp: ibv_wr_complete: .*65 bytes inline.*\n`,
 		"wr_datagram":                `iwarp: ibv_create_qp_ex: Write on a UD QP is not supported\n`,

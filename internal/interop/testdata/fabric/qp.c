@@ -153,6 +153,18 @@ CASE(datagrams)
 	FAILS(ibv_create_ah(pd, &(struct ibv_ah_attr){ .port_num = 2 }), NULL, EINVAL);
 }
 
+CASE(send_queue_error)
+{
+	couple(&a, &b, IBV_QPT_UC, 0);
+	struct ibv_sge sge = { (uintptr_t)a.bytes, 8, a.mr->lkey ^ 1 };
+	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND, .sg_list = &sge, .num_sge = 1 }, *bad;
+	OK(ibv_post_send(a.qp, &wr, &bad));
+	CHECK(completion(&a).status == IBV_WC_LOC_PROT_ERR && attributes(&a).qp_state == IBV_QPS_SQE);
+	ping(&b, &a);
+	OK(set_state(&a, IBV_QPS_RTS));
+	ping(&a, &b);
+}
+
 CASE(multicast)
 {
 	struct ibv_ah_attr way = { .is_global = 1, .dlid = 0xc001, .port_num = 1, .grh.dgid.raw = { 0xff, 0x0e } };
