@@ -186,11 +186,11 @@ func (s *Socket) Post(enough bool) {
 }
 
 // Hold has the handler flushed at the next empty poll, wait or tick, so that what it
-// owes can leave with the program's next post. Unless the program is about to get a
-// result, it does so only while callers poll the socket, or did until just now: such a
-// program may be watching memory for what has come. It reports whether it did.
+// owes can leave with the program's next post. It does so only if that is likely to come
+// soon: a sleeper is about to get a result, or callers poll the socket, or did until just
+// now and may be watching memory. It reports whether it did.
 func (s *Socket) Hold(result bool) bool {
-	if s.closed || !result && !s.ownedByCallers() && (s.takenOver == 0 || s.e.now()-s.takenOver > tickPeriod) {
+	if s.closed || !s.ownedByCallers() && (!result || !s.awaited()) && (s.takenOver == 0 || s.e.now()-s.takenOver > tickPeriod) {
 		return false
 	}
 	s.takenOver = 0
