@@ -91,7 +91,10 @@ func (e *active) Connect(ctx context.Context, params verbs.ConnParams) (verbs.Pe
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(e.life, cancel)()
+	defer e.connecting.Store(nil)
+	if e.connecting.Store(&cancel); e.life.Err() != nil {
+		cancel()
+	}
 	peer, err := connect(ctx)
 	if err == nil {
 		return peer, nil

@@ -18,9 +18,11 @@ import (
 // An endpoint is what the active and the passive end share.
 type endpoint struct {
 	member
-	remote netip.AddrPort
-	life   context.Context // ends with the connection
-	cancel context.CancelCauseFunc
+	remote  netip.AddrPort
+	life    context.Context // ends with the connection
+	endLife context.CancelCauseFunc
+	// connecting interrupts a Connect. Making its context a child of life would cost memory for good.
+	connecting atomic.Pointer[context.CancelFunc]
 
 	mu      sync.Mutex // after the QP's lock, if both are held
 	local   netip.AddrPort
@@ -44,7 +46,15 @@ type endpoint struct {
 func (e *endpoint) init(d *device, local, remote netip.AddrPort) {
 	e.dev, e.local, e.remote, e.established = d, local, remote, make(chan struct{})
 	e.ackTimeout.Store(cmTimeout)
-	e.life, e.cancel = context.WithCancelCause(context.Background())
+	e.life, e.endLife = context.WithCancelCause(context.Background())
+}
+
+// cancel ends the endpoint's life.
+func (e *endpoint) cancel(cause error) {
+	e.endLife(cause)
+	if interrupt := e.connecting.Load(); interrupt != nil {
+		(*interrupt)()
+	}
 }
 
 func (e *endpoint) base() *endpoint            { return e }

@@ -81,8 +81,8 @@ func (q *qp) postSend(wr *verbs.SendWR) (length uint32, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if r := q.queues.Send.Post(wr, length); wr.Op == verbs.OpBindMW {
-		r.SetBind(bindingOf(&wr.Bind))
+	if q.queues.Send.Post(wr, length); wr.Op == verbs.OpBindMW {
+		q.queues.Send.SetBind(bindingOf(&wr.Bind))
 	} else if wr.Dest.AH != nil {
 		key := wr.Dest.QKey
 		if key == 0 && q.fabric.origin != unattached { // to libibverbs, 0 is a key like any other

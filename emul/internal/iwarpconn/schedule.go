@@ -146,7 +146,7 @@ func (c *Conn) beginMessage(r *workq.Request) {
 
 // sink names the first byte of a Read's list to the peer.
 func (c *Conn) sink(r *workq.Request) (ddp.STag, ddp.TO) {
-	if at, ok := c.Memory.Locate(r.SGL); ok {
+	if at, ok := c.Memory.Locate(c.Send.SGL(r)); ok {
 		return ddp.STag(at.RKey), ddp.TO(at.Addr)
 	}
 	return 1, 0 // no data will come, and adapters are used to an STag that is not 0

@@ -25,6 +25,7 @@ type socketLink struct {
 func newSocketLink(t *Transport, mu *progress.Mutex, h Handler) *socketLink {
 	l := &socketLink{host: t.host, sock: t.socket, taps: t.taps, remote: t.Remote, loopback: t.Remote.Addr().IsLoopback()}
 	l.sock.Detach()
+	t.Conn = nil // its endpoint may keep t for long
 	l.watchdog = watchdog{limit: t.host.KeepAlive, mu: mu, handler: h, with: func(f func(sock.FD)) { f(l.sock.FD) }}
 	l.Init(t.host.Engine, l.sock.FD, mu, h)
 	return l

@@ -105,7 +105,7 @@ func (p *Pair) ReceiveList() memory.List {
 
 // ListOf is the memory of a request that is not inline.
 func (p *Pair) ListOf(r *Request) memory.List {
-	l := memory.List{SGL: r.SGL, In: p.Memory.Domain}
+	l := memory.List{SGL: p.Send.SGL(r), In: p.Memory.Domain}
 	switch r.Kind {
 	case check.Read:
 		l.Need = p.ReadSink
@@ -120,7 +120,8 @@ func (p *Pair) ListOf(r *Request) memory.List {
 func (p *Pair) Prepare(r *Request) (verbs.Status, error) {
 	switch {
 	case r.Op == verbs.OpBindMW:
-		return verbs.StatusBindError, p.Memory.Bind(r.window, r.binding())
+		b := &p.Send.binds[r.slot]
+		return verbs.StatusBindError, p.Memory.Bind(b.window, b.Binding)
 	case r.Op == verbs.OpLocalInvalidate:
 		return verbs.StatusLocalProtection, p.Memory.Invalidate(r.Invalidate(), false)
 	case r.Flags&verbs.Inline != 0:
@@ -138,9 +139,9 @@ func (p *Pair) Prepare(r *Request) (verbs.Status, error) {
 // their regions.
 func (p *Pair) Gather(parts [][]byte, held *memory.Pins, r *Request, offset uint32, n int) ([][]byte, error) {
 	if r.Flags&verbs.Inline != 0 {
-		return append(parts, r.SGL[0].Buf[offset:][:n]), nil
+		return append(parts, p.Send.SGL(r)[0].Buf[offset:][:n]), nil
 	}
-	return p.Memory.Span(parts, held, memory.List{SGL: r.SGL, In: p.Memory.Domain}, uint64(offset), n)
+	return p.Memory.Span(parts, held, memory.List{SGL: p.Send.SGL(r), In: p.Memory.Domain}, uint64(offset), n)
 }
 
 // ringSize is the least power of two that holds depth slots.

@@ -13,8 +13,7 @@ import (
 // queues of them are most of an idle QP.
 type Request struct {
 	ID     uint64
-	SGL    []verbs.SGE
-	Remote verbs.Remote // for a bind, what it grants
+	Remote verbs.Remote
 	Length uint32
 	Op     verbs.Opcode
 	Kind   check.Kind
@@ -23,13 +22,19 @@ type Request struct {
 	Status verbs.Status
 
 	// These are the transport's.
-	Awaiting bool   // a Read or atomic with no whole response yet
-	Number   uint32 // by which the peer knows it
 	End      uint64 // where it ends in what is sent
+	Number   uint32 // by which the peer knows it
+	Awaiting bool   // a Read or atomic with no whole response yet
 
+	sges     uint8
+	slot     uint32
 	operands [4]uint64 // by opcode
-	window   *memory.Window
-	region   *memory.Region
+}
+
+// A bind is the rest of a request of OpBindMW.
+type bind struct {
+	window *memory.Window
+	memory.Binding
 }
 
 // Imm is the request's immediate data.
@@ -43,17 +48,6 @@ func (r *Request) Invalidate() verbs.RKey { return verbs.RKey(r.operands[1]) }
 func (r *Request) Atomic() (swap bool, data, mask, compare, compareMask uint64) {
 	o := &r.operands
 	return r.Op == verbs.OpCmpSwap || r.Op == verbs.OpMaskedCmpSwap, o[0], o[1], o[2], o[3]
-}
-
-// SetBind gives a bind that has just been posted its window, and what it is to grant.
-func (r *Request) SetBind(w *memory.Window, b memory.Binding) {
-	r.window, r.region, r.Remote = w, b.Region, b.At
-	r.operands = [4]uint64{uint64(b.Offset), uint64(b.Length), uint64(b.Access)}
-}
-
-func (r *Request) binding() memory.Binding {
-	o := &r.operands
-	return memory.Binding{Region: r.region, Offset: int(o[0]), Length: int(o[1]), Access: verbs.Access(o[2]), At: r.Remote}
 }
 
 func (r *Request) setAtomic(a *verbs.Atomic) {
@@ -80,22 +74,35 @@ type SendQueue struct {
 	// completions are polled, without the QP's lock.
 	Freed atomic.Uint64
 
-	slots        []Request
-	inline       []byte
-	depth        uint64
-	maxInline    int
-	credited     uint64 // requests whose slots a completion has taken charge of
-	lastSignaled uint64 // the number after that of the newest signaled request
+	slots             []Request
+	lists             []verbs.SGE // maxSGE for each slot
+	inline            []byte
+	binds             []bind // by slot, once the queue has had one
+	depth             uint64
+	maxSGE, maxInline int32
+	credited          uint64 // requests whose slots a completion has taken charge of
+	lastSignaled      uint64 // the number after that of the newest signaled request
 }
 
 // Init gives the queue its slots.
 func (s *SendQueue) Init(cfg *verbs.QPConfig) {
-	s.slots, s.depth, s.maxInline = make([]Request, ringSize(cfg.SendDepth)), uint64(cfg.SendDepth), cfg.MaxInline
-	s.inline = make([]byte, len(s.slots)*cfg.MaxInline)
-	lists := make([]verbs.SGE, len(s.slots)*cfg.MaxSendSGE)
+	n := ringSize(cfg.SendDepth)
+	s.slots, s.lists, s.inline = make([]Request, n), make([]verbs.SGE, n*cfg.MaxSendSGE), make([]byte, n*cfg.MaxInline)
+	s.depth, s.maxSGE, s.maxInline = uint64(cfg.SendDepth), int32(cfg.MaxSendSGE), int32(cfg.MaxInline)
 	for i := range s.slots {
-		s.slots[i].SGL = lists[i*cfg.MaxSendSGE:][:0:cfg.MaxSendSGE]
+		s.slots[i].slot = uint32(i)
 	}
+}
+
+// SGL is a request's list, or its inline data.
+func (s *SendQueue) SGL(r *Request) []verbs.SGE { return s.lists[int(r.slot)*int(s.maxSGE):][:r.sges] }
+
+// SetBind gives the bind that has just been posted its window, and what it is to grant.
+func (s *SendQueue) SetBind(w *memory.Window, b memory.Binding) {
+	if s.binds == nil {
+		s.binds = make([]bind, len(s.slots))
+	}
+	s.binds[s.index(s.Posted-1)] = bind{w, b}
 }
 
 func (s *SendQueue) index(seq uint64) int { return int(seq & uint64(len(s.slots)-1)) }
@@ -124,13 +131,15 @@ func (s *SendQueue) Post(wr *verbs.SendWR, length uint32) *Request {
 		r.setAtomic(&wr.Atomic)
 	}
 	if wr.Flags&verbs.Inline == 0 {
-		r.SGL = copyList(r.SGL, wr.SGL)
+		r.sges = uint8(len(wr.SGL))
+		copyList(s.SGL(r), wr.SGL)
 	} else {
-		data := s.inline[s.index(s.Posted)*s.maxInline:][:0]
+		data := s.inline[int(r.slot)*int(s.maxInline):][:0]
 		for i := range wr.SGL {
 			data = append(data, wr.SGL[i].Buf...)
 		}
-		r.SGL = append(r.SGL[:0], verbs.SGE{Buf: data})
+		r.sges = 1
+		s.SGL(r)[0] = verbs.SGE{Buf: data}
 	}
 	if s.Posted++; wr.Flags&verbs.Unsignaled == 0 {
 		s.lastSignaled = s.Posted

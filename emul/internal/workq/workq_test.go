@@ -51,9 +51,9 @@ func TestPostCopiesListsAndInlineData(t *testing.T) {
 	a[0], wr.SGL[1].LKey = 'X', 3
 	second := s.Post(&wr, 4)
 
-	assert.Equal(t, []verbs.SGE{{Buf: a, LKey: 1}, {Buf: b, LKey: 2}}, plain.SGL)
-	assert.Equal(t, []verbs.SGE{{Buf: []byte("abcd")}}, first.SGL)
-	assert.Equal(t, []verbs.SGE{{Buf: []byte("Xbcd")}}, second.SGL)
+	assert.Equal(t, []verbs.SGE{{Buf: a, LKey: 1}, {Buf: b, LKey: 2}}, s.SGL(plain))
+	assert.Equal(t, []verbs.SGE{{Buf: []byte("abcd")}}, s.SGL(first))
+	assert.Equal(t, []verbs.SGE{{Buf: []byte("Xbcd")}}, s.SGL(second))
 }
 
 // RFC 7306 §5.1 gives the plain forms as masked ones.
