@@ -55,6 +55,12 @@ func awaitSends() error {
 func goExit() C.int {
 	mu.Lock()
 	defer mu.Unlock()
+	for _, qp := range queuePairs {
+		if l := qp.link.Load(); l != nil && l.ep.Err() != nil {
+			qp.explain()
+			_ = qp.stop() // its peer has gone, so its requests could only time out
+		}
+	}
 	unsent := awaitSends()
 	for _, qp := range queuePairs {
 		qp.explain()

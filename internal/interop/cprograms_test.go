@@ -31,6 +31,7 @@ func TestCPrograms(t *testing.T) {
 	t.Run("process", func(t *testing.T) { testProcess(t, emulated) })
 	t.Run("options", func(t *testing.T) { testExecOptions(t, iwarp, emulated) })
 	t.Run("perftest", func(t *testing.T) { testPerftestOnFabrics(t, iwarp, emulated.with(unhurried...)) })
+	t.Run("roce", func(t *testing.T) { testStockOnRoCE(t, iwarp, emulated.with(unhurried...)) })
 	t.Run("stock", func(t *testing.T) { testStock(t, iwarp, emulated.with(unhurried...)) })
 }
 

@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,7 @@ import (
 type cProgram struct {
 	name           string
 	server, client string
+	port           string // if the program has no choice
 	prints         string // a pattern for the client's output
 	// The same as iwarp commands, if we have them.
 	goServer, goClient string
@@ -82,7 +84,7 @@ func underExec(t *testing.T, iwarp string) runner {
 // what they printed.
 func (p cProgram) converse(t *testing.T, addr string, server, client runner) (serverOut, clientOut string) {
 	t.Helper()
-	port := freePort(t, addr)
+	port := cmp.Or(p.port, freePort(t, addr))
 	fill := strings.NewReplacer("ADDR", addr, "PORT", port).Replace
 	listener := start(t, server(strings.Fields(fill(p.server))...)...).listening(port)
 	clientOut = start(t, client(strings.Fields(fill(p.client))...)...).succeeds()

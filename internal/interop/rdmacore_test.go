@@ -5,6 +5,7 @@ package interop
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,20 +21,22 @@ type exampleRow struct {
 	cProgram
 }
 
-// exampleRows run on each rdma-core.
-func exampleRows() (rows []exampleRow) {
-	for _, p := range cPrograms() {
-		if !strings.HasPrefix(p.name, "ib_") { // perftest is not part of it
-			rows = append(rows, exampleRow{cProgram: p})
-		}
-	}
+// cmExamples are the programs of librdmacm that run on every fabric.
+func cmExamples() []cProgram {
 	// rsocket is the real librdmacm's, on top of our ids.
 	const rstream = " ADDR -p PORT -S 1024 -C 10 -I 10 -T v"
-	return append(append(rows, pingpongRows()...),
-		exampleRow{cProgram: cProgram{
-			name: "rstream", server: "rstream -b" + rstream, client: "rstream -s" + rstream, prints: `(?m)^custom +1k +10 +10 `,
-		}},
+	return append(
+		slices.DeleteFunc(cPrograms(), func(p cProgram) bool { return strings.HasPrefix(p.name, "ib_") }), // perftest
+		cProgram{name: "rstream", server: "rstream -b" + rstream, client: "rstream -s" + rstream, prints: `(?m)^custom +1k +10 +10 `},
 	)
+}
+
+// exampleRows run on each rdma-core.
+func exampleRows() (rows []exampleRow) {
+	for _, p := range cmExamples() {
+		rows = append(rows, exampleRow{cProgram: p})
+	}
+	return append(rows, pingpongRows()...)
 }
 
 // pingpongRows connect by QP number. The quick form has one for each program.
@@ -61,6 +64,7 @@ func pingpongRows() (rows []exampleRow) {
 func testRDMACores(t *testing.T, emulated runner) {
 	run := func(t *testing.T, emulated runner) {
 		t.Run("devices", func(t *testing.T) { testDeviceTools(t, emulated) })
+		t.Run("roce", func(t *testing.T) { testExamplesOnRoCE(t, emulated) })
 		for _, row := range exampleRows() {
 			t.Run(row.name, func(t *testing.T) {
 				if row.slow {
