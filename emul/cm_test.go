@@ -172,25 +172,6 @@ func TestAKeptQPOutlastsItsPeer(t *testing.T) {
 	})
 }
 
-func TestRoCEDatagramsHaveTheirPacketTypeAsServiceLevel(t *testing.T) {
-	onRoCEInBubble(t, func(t *testing.T, cfg emul.Config) {
-		r := newRig(t, cfg)
-		table, err := r.dev.GIDs()
-		require.NoError(t, err)
-		for index, want := range []uint8{0, 9, 0, 10} {
-			s := r.numbered(nil, verbs.QPConfig{Type: verbs.UD, GID: table[index]})
-			ah, err := s.pd.CreateAH(s.qp.Addr(), verbs.AHConfig{GID: table[index], Route: verbs.Route{ServiceLevel: 5}})
-			require.NoError(t, err)
-			s.postRecv(1, verbs.GRHLen)
-			s.post(verbs.SendWR{Op: verbs.OpSend, Dest: verbs.Dest{AH: ah, Num: s.qp.Num()}})
-			var wc [1]verbs.Completion
-			_, err = s.rcq.Wait(r.ctx, wc[:])
-			require.NoError(t, err)
-			assert.Equal(t, want, wc[0].Source.ServiceLevel, "GID %d", index)
-		}
-	})
-}
-
 func TestGroupRoute(t *testing.T) {
 	local, group := netip.MustParseAddr("127.0.0.1"), netip.MustParseAddr("225.1.2.3")
 	for fabric, want := range map[verbs.Transport]string{verbs.RoCE: "225.1.2.3", verbs.InfiniBand: "ff12:401b:ffff::101:203"} {

@@ -56,6 +56,7 @@ type QP struct {
 	reads     int    // Reads and atomics in progress
 	drainTo   uint64 // in QPSendDrain, the first request that may not start
 	dialedAt  uint64 // the first request that was posted after the awaited dial began
+	copiedTo  uint64 // the first datagram that copyWaiting has not seen
 	unframed  uint64 // bytes posted since the last turn
 	stuck     bool   // the request Send.Started cannot be framed
 	gone      error  // the stream was lost with requests on it

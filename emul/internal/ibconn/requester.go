@@ -19,6 +19,9 @@ const holdRequests = 64
 // now, or in a burst soon.
 func (q *QP) Posted(bytes uint64) {
 	s := q.advance()
+	if q.awaited != nil && q.service == ib.UD {
+		q.copyWaiting()
+	}
 	if s == nil || s.closed {
 		return
 	}

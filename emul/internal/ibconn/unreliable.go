@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/goiwarp/iwarp/emul/internal/workq"
@@ -78,6 +79,27 @@ func (q *QP) sendUnreliable() (last *stream) {
 		}
 	}
 	return last
+}
+
+// copyWaiting makes the datagrams that wait for a dial inline. An adapter would have read
+// them at once, and UCX reuses a buffer as soon as its peer's own request shows that the
+// datagram is not needed.
+func (q *QP) copyWaiting() {
+	x := &q.scratch
+	for q.copiedTo = max(q.copiedTo, q.Send.Started); q.copiedTo < q.Send.Posted; q.copiedTo++ {
+		r := q.Send.At(q.copiedTo)
+		if r.Length > uint32(PortMTU.Bytes()) {
+			continue
+		}
+		_, err := q.Prepare(r)
+		if err == nil {
+			x.parts, err = q.Gather(x.parts[:0], &x.held, r, 0, int(r.Length))
+		}
+		if err == nil { // or else it fails in its turn
+			q.Send.SetInline(r, slices.Concat(x.parts...))
+		}
+		q.unpin()
+	}
 }
 
 var errStalled = errors.New("the peer has taken nothing for " + stallLimit.String())

@@ -138,13 +138,18 @@ func (s *SendQueue) Post(wr *verbs.SendWR, length uint32) *Request {
 		for i := range wr.SGL {
 			data = append(data, wr.SGL[i].Buf...)
 		}
-		r.sges = 1
-		s.SGL(r)[0] = verbs.SGE{Buf: data}
+		s.SetInline(r, data)
 	}
 	if s.Posted++; wr.Flags&verbs.Unsignaled == 0 {
 		s.lastSignaled = s.Posted
 	}
 	return r
+}
+
+// SetInline has a request send data, which it keeps, in place of its list.
+func (s *SendQueue) SetInline(r *Request, data []byte) {
+	r.sges, r.Flags = 1, r.Flags|verbs.Inline
+	s.SGL(r)[0] = verbs.SGE{Buf: data}
 }
 
 // Credit returns how many slots the completion of the last retired request frees:
