@@ -53,7 +53,7 @@ func (e *endpoint) attachNumber(kind verbs.QPType, num uint32, key verbs.QKey) (
 		return err
 	}
 	made = append(made, domain)
-	queue, err := e.dev.CreateCQ(verbs.CQConfig{Depth: 1})
+	queue, err := e.dev.CreateCQ(verbs.CQConfig{Depth: 2})
 	if err != nil {
 		return err
 	}

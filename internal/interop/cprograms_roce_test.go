@@ -91,6 +91,13 @@ func testStockOnRoCE(t *testing.T, iwarp string, emulated runner) {
 	roce := emulated.with("--fabric", "roce")
 	testPerftestWithItself(t, roce)
 
+	ours, rping := runner(asShipped).with("IWARP_BACKEND=emul", "IWARP_FABRIC=roce", iwarp), cPrograms()[0]
+	t.Run("rping with ours", func(t *testing.T) {
+		fullOnly(t)
+		cProgram{server: rping.goServer, client: rping.client + " -q", prints: rping.prints}.check(t, loopback, ours, roce)
+		cProgram{server: rping.server + " -q", client: rping.goClient}.check(t, loopback, roce, ours)
+	})
+
 	const inUse = `ibv_\w+: .*in use` // qperf and fio free their objects in the wrong order
 	qperf := func(name, args, prints string, r runner) {
 		// Its server has requests on their way when the client ends a test.

@@ -40,4 +40,9 @@ func testCMCases(t *testing.T, emulated runner) {
 			})
 		}
 	}
+	// What the library makes for itself must draw no report.
+	t.Run("strict", func(t *testing.T) {
+		out, _ := start(t, emulated("--fabric", "roce", "--strict", program, "one_address_for_many", loopback)...).wait()
+		assert.NotRegexp(t, `CQ too small|not true`, out)
+	})
 }
