@@ -80,14 +80,16 @@ CASE(terms)
 }
 
 // connect_ends is pair, but in Linux the server hears nothing until the client has taken its event.
-static void connect_ends(struct rdma_conn_param *servers)
+static void connect_ends(struct rdma_conn_param *clients, struct rdma_conn_param *servers, uint8_t servers_timeout)
 {
 	struct rdma_cm_id *l = listener();
 
-	dial(&a, rdma_get_src_port(l));
+	resolve(&a, rdma_get_src_port(l));
+	equip(&a);
+	OK(rdma_connect(a.id, clients));
 	take_request(&b, l);
 	equip(&b);
-	OK(rdma_set_option(b.id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &(uint8_t){ 12 }, 1));
+	OK(rdma_set_option(b.id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &servers_timeout, 1));
 	OK(rdma_accept(b.id, servers));
 	expect(a.events, RDMA_CM_EVENT_ESTABLISHED);
 	expect(b.events, RDMA_CM_EVENT_ESTABLISHED);
@@ -96,7 +98,7 @@ static void connect_ends(struct rdma_conn_param *servers)
 // The server allows no retry, and the client, which gave no parameters, any number.
 CASE(rnr_retries)
 {
-	connect_ends(&(struct rdma_conn_param){ 0 });
+	connect_ends(NULL, &(struct rdma_conn_param){ 0 }, 17);
 	CHECK(query(a.qp).rnr_retry == 0 && query(b.qp).rnr_retry == 7 && query(b.qp).retry_cnt == 7);
 	post(&a, (struct ibv_send_wr){ .opcode = IBV_WR_SEND }, 0, 8);
 	CHECK(completion(&a).status == IBV_WC_RNR_RETRY_EXC_ERR);
@@ -104,7 +106,7 @@ CASE(rnr_retries)
 
 CASE(time_wait)
 {
-	connect_ends(NULL);
+	connect_ends(NULL, NULL, 17);
 	post_recv(&b, 1, 0, 8);
 	OK(rdma_disconnect(a.id));
 	expect(b.events, RDMA_CM_EVENT_DISCONNECTED);
@@ -120,11 +122,20 @@ CASE(time_wait)
 
 CASE(send_after_the_end)
 {
-	connect_ends(NULL);
+	connect_ends(&(struct rdma_conn_param){ .retry_count = 3 }, NULL, 12); // to Soft-RoCE, 7 is for ever
 	tear_down(&a);
 	expect(b.events, RDMA_CM_EVENT_DISCONNECTED);
 	post(&b, (struct ibv_send_wr){ .opcode = IBV_WR_SEND }, 0, 8);
 	CHECK(completion(&b).status == IBV_WC_RETRY_EXC_ERR);
+}
+
+// With a timeout of 0 the request never ends, and the exit must not wait for it.
+CASE(exit_after_the_end)
+{
+	connect_ends(NULL, NULL, 0);
+	tear_down(&a);
+	expect(b.events, RDMA_CM_EVENT_DISCONNECTED);
+	post(&b, (struct ibv_send_wr){ .opcode = IBV_WR_SEND }, 0, 8);
 }
 
 static void check_rejected(struct end *e, int reason, const char *data)
