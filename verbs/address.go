@@ -122,5 +122,5 @@ type Source struct {
 	Num          uint32 // the QP's number
 	LID          LID
 	ServiceLevel uint8 // on RoCE, which has none, whatever the adapter puts there
-	HasGRH       bool // the GRHLen bytes are valid
+	HasGRH       bool  // the GRHLen bytes are valid
 }
