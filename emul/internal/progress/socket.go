@@ -206,7 +206,7 @@ func (s *Socket) hold() {
 	for i := range s.groups {
 		if m := &s.groups[i]; !m.listed {
 			m.listed = true
-			m.Group.hold(s)
+			m.hold(s)
 		}
 	}
 	s.e.scheduleTick(s)
