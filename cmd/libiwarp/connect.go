@@ -130,7 +130,7 @@ func (id *cmID) watch(qp *queuePair, l *link) {
 		case <-ep.Done():
 		}
 		if <-ep.Done(); l != nil {
-			l.explain(ep.Err())
+			l.explain(qp.qp.Err()) // on RoCE, a peer that just exits fails no QP
 		}
 		mu.Lock()
 		defer mu.Unlock()

@@ -25,7 +25,7 @@ func testCMCases(t *testing.T, emulated runner) {
 	const declined = `iwarp: no connection with \S+: .*the listener is for another type of QP.*\n`
 	// The cases that are not listed must print nothing.
 	says := map[string]string{
-		"rnr_retries":        `(iwarp: the connection with \S+ failed: .*the RNR retry count is 0\n){1,2}`,
+		"rnr_retries":        `iwarp: the connection with \S+ failed: .*the RNR retry count is 0\n`,
 		"send_after_the_end": `iwarp: the connection with \S+ failed: .*the peer has disconnected or gone\n`,
 		"rejections":         `iwarp: no connection with \S+: .*nobody is listening.*\n` + declined,
 		"notified":           `iwarp: rdma_notify: .*IBV_EVENT_COMM_EST.*\n`,

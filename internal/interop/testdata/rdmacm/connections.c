@@ -138,6 +138,22 @@ CASE(exit_after_the_end)
 	post(&b, (struct ibv_send_wr){ .opcode = IBV_WR_SEND }, 0, 8);
 }
 
+// It is an ordinary disconnect, and draws no line.
+CASE(peer_exits)
+{
+	struct rdma_cm_id *l = listener();
+	__be16 port = rdma_get_src_port(l);
+
+	if (!fork()) {
+		dial(&a, port);
+		expect(a.events, RDMA_CM_EVENT_ESTABLISHED);
+		_exit(0);
+	}
+	answer(&b, l, 0);
+	expect(b.events, RDMA_CM_EVENT_DISCONNECTED);
+	CHECK(query(b.qp).qp_state == IBV_QPS_RTS);
+}
+
 static void check_rejected(struct end *e, int reason, const char *data)
 {
 	struct rdma_cm_event *ev = event(e->events, RDMA_CM_EVENT_REJECTED);
