@@ -26,14 +26,14 @@ const (
 
 // numbers holds a device's shared QPs.
 type numbers struct {
-	blocks map[uint16]*[1 << slotBits]*QP // by port
+	blocks map[ib.QPN]*[1 << slotBits]*QP // by port
 	free   ring.Queue[ib.QPN]
 }
 
 func portOf(n ib.QPN) uint16 { return uint16(n >> slotBits) }
 
 func (ns *numbers) find(n ib.QPN) *QP {
-	if block := ns.blocks[portOf(n)]; block != nil {
+	if block := ns.blocks[n>>slotBits]; block != nil {
 		return block[uint8(n)]
 	}
 	return nil
@@ -41,16 +41,16 @@ func (ns *numbers) find(n ib.QPN) *QP {
 
 func (ns *numbers) addBlock(port uint16) {
 	if ns.blocks == nil {
-		ns.blocks = map[uint16]*[1 << slotBits]*QP{}
+		ns.blocks = map[ib.QPN]*[1 << slotBits]*QP{}
 	}
-	ns.blocks[port] = new([1 << slotBits]*QP)
+	ns.blocks[ib.QPN(port)] = new([1 << slotBits]*QP)
 	for n := ib.QPN(port) << slotBits; portOf(n) == port && n != ib.MulticastQPN; n++ {
 		*ns.free.Push() = n
 	}
 }
 
 func (ns *numbers) release(n ib.QPN) {
-	ns.blocks[portOf(n)][uint8(n)] = nil
+	ns.blocks[n>>slotBits][uint8(n)] = nil
 	*ns.free.Push() = n
 }
 
@@ -71,7 +71,7 @@ func (d *Device) number(q *QP) error {
 	}
 	q.num = *ns.free.At(0)
 	ns.free.Pop()
-	ns.blocks[portOf(q.num)][uint8(q.num)] = q
+	ns.blocks[q.num>>slotBits][uint8(q.num)] = q
 	return nil
 }
 
@@ -90,7 +90,7 @@ func (d *Device) openBlock() (port uint16, err error) {
 func (d *Device) listenOn(addr netip.Addr) error {
 	var ports []uint16
 	for port := range d.numbers.blocks { // which changes only under listenMu
-		ports = append(ports, port)
+		ports = append(ports, uint16(port))
 	}
 	if _, err := d.listen([]netip.Addr{addr}, ports); err != nil {
 		return fmt.Errorf("listen on %v: %w", addr, err)

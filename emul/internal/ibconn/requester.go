@@ -13,7 +13,7 @@ import (
 )
 
 // holdRequests is how many posts of a burst may gather for one system call.
-const holdRequests = 64
+const holdRequests = 128
 
 // Posted transmits requests that have just been posted with the given bytes of data:
 // now, or in a burst soon.
@@ -26,7 +26,16 @@ func (q *QP) Posted(bytes uint64) {
 		return
 	}
 	q.unframed += bytes
-	s.link.Post(q.Send.Posted-q.Send.Started >= holdRequests || q.unframed >= batchBytes || q.Send.Full() || s.tx.box != nil && s.tx.box.full())
+	s.link.Post(q.burstIsDue() || s.tx.box != nil && s.tx.box.full())
+}
+
+// burstIsDue reports whether no more posts should gather. A program that signals only
+// some requests waits for those, and can post others while their acknowledgement comes.
+func (q *QP) burstIsDue() bool {
+	s := &q.Send
+	waiting := s.Posted - s.Started
+	return waiting >= holdRequests || q.unframed >= batchBytes || s.Full() ||
+		waiting > 1 && s.At(s.Posted-1).Flags&verbs.Unsignaled == 0 && s.At(s.Posted-2).Flags&verbs.Unsignaled != 0
 }
 
 // resume goes on with whatever had to wait.
@@ -173,7 +182,7 @@ func (q *QP) frameRequests(s *stream) bool {
 		}
 		n := q.nextPacket(&p, r)
 		q.stuck = r.Kind == check.Local
-		if !q.stuck && q.offset == 0 {
+		if !q.stuck && q.offset == 0 && (r.Kind != check.Data || n < int(r.Length)) { // else putData checks it all
 			_, err := q.Prepare(r)
 			q.stuck = err != nil
 		}

@@ -63,6 +63,7 @@ type Socket struct {
 	peeks     uint8 // since the driver got it
 
 	holding   bool          // posts wait for a Flush
+	streaming bool          // the last hold gathered all that it could, so more posts are likely
 	polls     uint32        // calls of Peek
 	seen      uint32        // all polls of it, as of the last post
 	lastPost  time.Duration // when a post was last written at once
@@ -165,21 +166,22 @@ func (s *Socket) Moved() {
 }
 
 // Post has the handler write what the program has just posted: at once if this is
-// the first post since a poll, and otherwise perhaps later, so that a burst shares
-// system calls. enough says that no more should gather. Nothing is held while
+// the first post since a poll and follows no full burst, and otherwise perhaps later, so
+// that a burst shares system calls. enough says that no more should gather. Nothing is held while
 // someone sleeps on one of the groups, and a poll, a wait or a tick ends the hold.
 func (s *Socket) Post(enough bool) {
 	polls := s.polls + 1
 	for _, m := range s.groups {
 		polls += m.polls.Load()
 	}
-	burst := polls == s.seen
-	s.seen = polls
+	burst := polls == s.seen || s.streaming
+	s.seen, s.streaming = polls, false
 	switch {
 	case burst && s.want&sock.Writable != 0: // the socket is full, or more is due already
 	case !burst || enough || s.awaited() || !s.holding && s.e.now()-s.lastPost >= holdWindow:
+		streaming := enough && s.holding
 		s.Flush()
-		s.lastPost = s.e.now()
+		s.lastPost, s.streaming = s.e.now(), streaming
 	default:
 		s.hold()
 	}
