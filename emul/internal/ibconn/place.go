@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/goiwarp/iwarp/emul/internal/memory"
+	"github.com/goiwarp/iwarp/emul/internal/workq"
 	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/verbs"
 )
@@ -18,10 +19,10 @@ type scratch struct {
 	barrier atomic.Uint32
 }
 
-// scatter places data at offset in a list.
-func (q *QP) scatter(l memory.List, offset uint32, data []byte) (err error) {
+// scatter places data at offset in the list of a request, or if r is nil of the current receive.
+func (q *QP) scatter(r *workq.Request, offset uint32, data []byte) (err error) {
 	x := &q.scratch
-	if x.parts, err = q.Memory.Span(x.parts[:0], &x.held, l, uint64(offset), len(data)); err == nil {
+	if x.parts, err = q.Sink(x.parts[:0], &x.held, r, uint64(offset), len(data)); err == nil {
 		for _, part := range x.parts {
 			if q.Watched {
 				q.Owner.Placing(part)

@@ -182,7 +182,7 @@ func (q *QP) frameRequests(s *stream) bool {
 		}
 		n := q.nextPacket(&p, r)
 		q.stuck = r.Kind == check.Local
-		if !q.stuck && q.offset == 0 && (r.Kind != check.Data || n < int(r.Length)) { // else putData checks it all
+		if !q.stuck && q.offset == 0 && (r.Kind != check.Data || uint32(n) < r.Length) { // else putData checks it all
 			_, err := q.Prepare(r)
 			q.stuck = err != nil
 		}
@@ -251,7 +251,7 @@ func (q *QP) onAnswer(r *workq.Request, p *ib.Packet, skipped uint32) {
 		q.failRequest(r, verbs.StatusBadResponse, fmt.Errorf("the peer answered with %v, PSN %v and %d bytes", p.Opcode, p.PSN, len(data)))
 		return
 	}
-	if err := q.scatter(q.ListOf(r), q.answered, data); err != nil {
+	if err := q.scatter(r, q.answered, data); err != nil {
 		q.failRequest(r, verbs.StatusLocalProtection, err)
 		return
 	}

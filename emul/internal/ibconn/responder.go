@@ -153,7 +153,7 @@ func (q *QP) fillReceive(offset uint32, data []byte) *fault {
 	if uint64(offset)+uint64(len(data)) > uint64(q.Current.Size) {
 		return &fault{ib.NakInvalidRequest, fmt.Errorf("the message is longer than its receive of %d bytes", q.Current.Size), verbs.StatusLocalLength}
 	}
-	if err := q.scatter(q.ReceiveList(), offset, data); err != nil {
+	if err := q.scatter(nil, offset, data); err != nil {
 		return &fault{ib.NakOperation, fmt.Errorf("its receive cannot be used: %w", err), verbs.StatusLocalProtection}
 	}
 	return nil

@@ -50,13 +50,13 @@ func (c *Conn) destination(skip, n int) bool {
 		}
 		r.parts = append(r.parts, r.found.Buf[offset:][:n])
 	case rdmap.PlaceReceive:
-		if r.parts, err = c.Memory.Span(r.parts, &r.held, c.ReceiveList(), offset, n); err != nil {
+		if r.parts, err = c.Sink(r.parts, &r.held, nil, offset, n); err != nil {
 			r.held.DropFrom(0)
 			c.failReceive(err)
 		}
 	default:
 		req := c.Send.Awaited()
-		if r.parts, err = c.Memory.Span(r.parts, &r.held, c.ListOf(req), offset, n); err != nil {
+		if r.parts, err = c.Sink(r.parts, &r.held, req, offset, n); err != nil {
 			r.held.DropFrom(0)
 			c.failRequest(req, verbs.StatusLocalProtection, err)
 		}

@@ -179,7 +179,7 @@ func (c *Conn) failWithdrawn() {
 	}
 	for seq := c.Send.Retired; seq < c.Send.Posted && seq <= c.Send.Started; seq++ {
 		if r := c.Send.At(seq); r.Kind == check.Data && r.Flags&verbs.Inline == 0 && (seq == c.Send.Started || r.End > c.tx.sent) {
-			if err := c.Memory.Check(c.ListOf(r)); err != nil {
+			if err := c.CheckList(r); err != nil {
 				c.failRequest(r, verbs.StatusLocalProtection, err)
 				return
 			}

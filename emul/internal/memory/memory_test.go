@@ -56,7 +56,7 @@ func TestListsAreChecked(t *testing.T) {
 	closed.Close()
 
 	check := func(sge verbs.SGE) error {
-		return v.Check(memory.List{SGL: []verbs.SGE{r.sge(0, 10), sge}, In: d, Need: verbs.LocalWrite})
+		return v.Check([]verbs.SGE{r.sge(0, 10), sge}, d, verbs.LocalWrite)
 	}
 	key := verbs.LKey(r.Key)
 	assert.NoError(t, check(verbs.SGE{}), "an empty element needs no key")
@@ -72,8 +72,8 @@ func TestSpanCrossesElements(t *testing.T) {
 	d := newDomain()
 	a, b := register(t, d, []byte("abcdef"), 0), register(t, d, []byte("ghijkl"), 0)
 	var held memory.Pins
-	list := memory.List{SGL: []verbs.SGE{a.sge(0, 2), a.sge(2, 5), {}, b.sge(1, 6)}, In: d}
-	parts, err := newView(d).Span(nil, &held, list, 3, 4)
+	list := []verbs.SGE{a.sge(0, 2), a.sge(2, 5), {}, b.sge(1, 6)}
+	parts, err := newView(d).Span(nil, &held, list, d, 0, 3, 4)
 	require.NoError(t, err)
 	assert.Equal(t, [][]byte{[]byte("de"), []byte("hi")}, parts)
 	assert.True(t, held.Has(&a.Grant) && held.Has(&b.Grant))

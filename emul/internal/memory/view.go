@@ -61,13 +61,6 @@ func (v *View) search(key verbs.RKey, in *Domain) (g *Grant, foreign bool) {
 	return g, false
 }
 
-// A List is a scatter/gather list, and what its regions must allow.
-type List struct {
-	SGL  []verbs.SGE
-	In   *Domain
-	Need verbs.Access
-}
-
 // local checks a non-empty SGE and returns the grant of its region.
 func (v *View) local(sge *verbs.SGE, in *Domain, need verbs.Access) (*Grant, error) {
 	g, foreign := v.Lookup(verbs.RKey(sge.LKey), in)
@@ -89,11 +82,11 @@ func errNoRegion(sge *verbs.SGE) error {
 	return fmt.Errorf("key %#x names no region, or one that was closed or invalidated", sge.LKey)
 }
 
-// Check checks every element of a list.
-func (v *View) Check(l List) error {
-	for i := range l.SGL {
-		if len(l.SGL[i].Buf) > 0 {
-			if _, err := v.local(&l.SGL[i], l.In, l.Need); err != nil {
+// Check checks that every element of a list is in a region of the domain that allows need.
+func (v *View) Check(sgl []verbs.SGE, in *Domain, need verbs.Access) error {
+	for i := range sgl {
+		if len(sgl[i].Buf) > 0 {
+			if _, err := v.local(&sgl[i], in, need); err != nil {
 				return err
 			}
 		}
@@ -101,15 +94,15 @@ func (v *View) Check(l List) error {
 	return nil
 }
 
-// Span appends the n bytes at offset in a list to parts, and pins their regions.
-func (v *View) Span(parts [][]byte, held *Pins, l List, offset uint64, n int) ([][]byte, error) {
+// Span appends the n bytes at offset in a list to parts, and checks and pins their regions.
+func (v *View) Span(parts [][]byte, held *Pins, sgl []verbs.SGE, in *Domain, need verbs.Access, offset uint64, n int) ([][]byte, error) {
 	for i := 0; n > 0; i++ {
-		sge := &l.SGL[i]
+		sge := &sgl[i]
 		if size := uint64(len(sge.Buf)); offset >= size {
 			offset -= size
 			continue
 		}
-		g, err := v.local(sge, l.In, l.Need)
+		g, err := v.local(sge, in, need)
 		if err != nil {
 			return parts, err
 		}

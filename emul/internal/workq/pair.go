@@ -94,25 +94,33 @@ func (p *Pair) HasReceive() bool {
 	return p.Shared.Len() > 0
 }
 
-// ReceiveList is the memory of the Current receive.
-func (p *Pair) ReceiveList() memory.List {
-	l := memory.List{SGL: p.Current.SGL, In: p.Memory.Domain, Need: verbs.LocalWrite}
-	if p.Shared != nil {
-		l.In = p.Shared.Domain
+// Sink appends to parts, and pins, n bytes at offset of the list of a Read or atomic,
+// or if r is nil of the Current receive.
+func (p *Pair) Sink(parts [][]byte, held *memory.Pins, r *Request, offset uint64, n int) ([][]byte, error) {
+	if r != nil {
+		return p.Memory.Span(parts, held, p.Send.SGL(r), p.Memory.Domain, p.needOf(r), offset, n)
 	}
-	return l
+	in := p.Memory.Domain
+	if p.Shared != nil {
+		in = p.Shared.Domain
+	}
+	return p.Memory.Span(parts, held, p.Current.SGL, in, verbs.LocalWrite, offset, n)
 }
 
-// ListOf is the memory of a request that is not inline.
-func (p *Pair) ListOf(r *Request) memory.List {
-	l := memory.List{SGL: p.Send.SGL(r), In: p.Memory.Domain}
+// needOf is what the regions of a request's list must allow.
+func (p *Pair) needOf(r *Request) verbs.Access {
 	switch r.Kind {
 	case check.Read:
-		l.Need = p.ReadSink
+		return p.ReadSink
 	case check.Atomic:
-		l.Need = verbs.LocalWrite
+		return verbs.LocalWrite
 	}
-	return l
+	return 0
+}
+
+// CheckList checks the memory of a request that is not inline.
+func (p *Pair) CheckList(r *Request) error {
+	return p.Memory.Check(p.Send.SGL(r), p.Memory.Domain, p.needOf(r))
 }
 
 // Prepare checks a request's memory, or runs a local request. A failure changes
@@ -127,9 +135,8 @@ func (p *Pair) Prepare(r *Request) (verbs.Status, error) {
 	case r.Flags&verbs.Inline != 0:
 		return verbs.StatusOK, nil
 	}
-	l := p.ListOf(r)
-	err := p.Memory.Check(l)
-	if l.Need &^= verbs.RemoteWrite; err != nil && p.Memory.Check(l) == nil {
+	err := p.CheckList(r)
+	if err != nil && p.Memory.Check(p.Send.SGL(r), p.Memory.Domain, p.needOf(r)&^verbs.RemoteWrite) == nil {
 		err = fmt.Errorf("%w, which the sink of a Read needs on iWARP, but not with --fabric roce", err)
 	}
 	return verbs.StatusLocalProtection, err
@@ -141,7 +148,7 @@ func (p *Pair) Gather(parts [][]byte, held *memory.Pins, r *Request, offset uint
 	if r.Flags&verbs.Inline != 0 {
 		return append(parts, p.Send.SGL(r)[0].Buf[offset:][:n]), nil
 	}
-	return p.Memory.Span(parts, held, memory.List{SGL: p.Send.SGL(r), In: p.Memory.Domain}, uint64(offset), n)
+	return p.Memory.Span(parts, held, p.Send.SGL(r), p.Memory.Domain, 0, uint64(offset), n)
 }
 
 // ringSize is the least power of two that holds depth slots.
