@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net"
@@ -49,6 +50,12 @@ type RejectError struct {
 func (e *RejectError) Error() string {
 	if len(e.Peer.PrivateData) == 0 {
 		return "the peer rejected the connection"
+	}
+	// RoCE and InfiniBand pad the data, and a long run of zeros is better counted than shown.
+	const shown = 8
+	data := bytes.TrimRight(e.Peer.PrivateData, "\x00")
+	if zeros := len(e.Peer.PrivateData) - len(data); zeros > shown {
+		return fmt.Sprintf("the peer rejected the connection, with private data %+q and %d zero bytes", data, zeros)
 	}
 	return fmt.Sprintf("the peer rejected the connection, with private data %+q", e.Peer.PrivateData)
 }
