@@ -8,7 +8,10 @@ import "C"
 import (
 	"net/netip"
 	"sync"
+	"time"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/internal/check"
@@ -20,6 +23,25 @@ import (
 type eventChannel struct {
 	c      *C.struct_rdma_event_channel
 	events *queue[*cmEvent]
+	reader int // the thread that last took an event, or 0
+}
+
+// awaitsReader reports whether the destroying of an id should wait for another thread
+// to take its events. A thread that has seen the descriptor readable would block for
+// good if they were withdrawn, as rping's does. Linux has that race too, but is quicker.
+func (id *cmID) awaitsReader() bool {
+	const patience = time.Second
+	ch := id.channel
+	if ch == nil || ch.reader == 0 || ch.reader == unix.Gettid() || !ch.events.blocksWith(&id.subject) {
+		return false
+	}
+	if id.doomed.IsZero() {
+		id.doomed = time.Now()
+	}
+	if time.Since(id.doomed) > patience || unix.Tgkill(unix.Getpid(), ch.reader, 0) != nil {
+		ch.reader = 0
+	}
+	return ch.reader != 0
 }
 
 // A phase is how far an id has come.
@@ -64,6 +86,8 @@ type cmID struct {
 	backlog  chan struct{} // has a token for each request that the program has yet to take
 	taking   sync.Mutex    // held while a request is awaited from listener
 	stop     func()        // ends the goroutine that listens or connects
+
+	doomed time.Time // since when rdma_destroy_id has waited for the channel's reader
 
 	ep           verbs.Endpoint // from the request or rdma_connect on
 	lent         bool           // qp's link has ep, and is the one to close it
@@ -196,6 +220,9 @@ func goCreateID(channel *C.struct_rdma_event_channel, userContext unsafe.Pointer
 //export goDestroyID
 func goDestroyID(c *C.struct_rdma_cm_id) C.int {
 	return with("rdma_destroy_id", c, func(id *cmID) error {
+		if id.awaitsReader() {
+			return errAgain
+		}
 		return release(id.whole, id.destroy("rdma_destroy_id", id.close))
 	})
 }

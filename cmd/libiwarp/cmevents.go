@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/goiwarp/iwarp/emul"
 	"github.com/goiwarp/iwarp/internal/ib"
 	"github.com/goiwarp/iwarp/verbs"
@@ -68,6 +70,7 @@ func goTakeCMEvent(c *C.struct_rdma_event_channel, out **C.struct_rdma_cm_event)
 		if err != nil {
 			return err
 		}
+		ch.reader = unix.Gettid()
 		about, listener := ev.id, (*C.struct_rdma_cm_id)(nil)
 		switch {
 		case ev.request != nil:

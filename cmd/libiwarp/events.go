@@ -126,6 +126,19 @@ func (q *queue[T]) take() (event T, err error) {
 	return first.event, nil
 }
 
+// blocksWith reports whether the queue has an event about a subject, and a read without
+// one would block.
+func (q *queue[T]) blocksWith(about *subject) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return !q.closed && slices.ContainsFunc(q.events, func(e queued[T]) bool { return e.about == about }) && q.blocks()
+}
+
+func (q *queue[T]) blocks() bool {
+	flags, err := unix.FcntlInt(uintptr(q.fd), unix.F_GETFL, 0)
+	return err == nil && flags&unix.O_NONBLOCK == 0
+}
+
 // withdraw removes and returns the events about a subject.
 func (q *queue[T]) withdraw(about *subject) (events []T) {
 	if q == nil {
@@ -154,7 +167,7 @@ func (q *queue[T]) close(field *C.int) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	mark := int32(-1)
-	if flags, err := unix.FcntlInt(uintptr(q.fd), unix.F_GETFL, 0); err == nil && flags&unix.O_NONBLOCK == 0 {
+	if q.blocks() {
 		mark = C.IWARP_CLOSED
 	}
 	atomic.StoreInt32((*int32)(field), mark)

@@ -250,6 +250,29 @@ CASE(destroy_waits_for_ack)
 	CHECK(__atomic_load_n(&acked, __ATOMIC_SEQ_CST));
 }
 
+static void *destroy_id(void *id)
+{
+	OK(rdma_destroy_id(id));
+	return NULL;
+}
+
+// This thread has read the channel so far, and has seen that it has an event. The pause
+// only gives a destroy that withdraws the event the time to show it.
+CASE(destroy_lets_the_reader_have_its_event)
+{
+	pthread_t thread;
+
+	pair(&a, &b);
+	OK(rdma_disconnect(a.id));
+	CHECK(readable(a.events->fd, -1));
+	rdma_destroy_qp(a.id);
+	OK(pthread_create(&thread, NULL, destroy_id, a.id));
+	usleep(20000);
+	CHECK(readable(a.events->fd, 0));
+	expect(a.events, RDMA_CM_EVENT_DISCONNECTED);
+	OK(pthread_join(thread, NULL));
+}
+
 static int descriptors(void)
 {
 	DIR *dir = opendir("/proc/self/fd");
