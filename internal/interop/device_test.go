@@ -28,7 +28,7 @@ func TestDeviceDescribesItself(t *testing.T) {
 		require.Equal(t, 80, attr.Limits.MaxInline)
 	case labHas("rxe"):
 		require.Equal(t, verbs.RoCE, attr.Transport)
-		require.Equal(t, verbs.FeatureSRQ|verbs.FeatureAtomics|verbs.FeatureWriteImm|verbs.FeatureMW, attr.Features)
+		require.Equal(t, verbs.FeatureSRQ|verbs.FeatureAtomics|verbs.FeatureWriteImm|verbs.FeatureMW|verbs.FeatureSendImm, attr.Features)
 	}
 
 	out := start(t, iwarpBinary(t), "devices", "--json").succeeds()

@@ -50,12 +50,13 @@ func TestProfileLimits(t *testing.T) {
 		return devices[0].Attr()
 	}
 	want, got := attr(driver), attr(profile)
+	most := attr(subject{Provider: emultest.Open(t, emultest.Config{Emul: emul.Config{Fabric: want.Transport}})})
 	t.Logf("the driver: %+v", want)
 	assert.Equal(t, want.Transport, got.Transport)
 	assert.Equal(t, want.Features.String(), got.Features.String())
 	for field, limit := range reflect.ValueOf(want.Limits).Fields() {
 		of := func(l verbs.Limits) int64 { return reflect.ValueOf(l).FieldByIndex(field.Index).Int() }
-		assert.Equal(t, min(limit.Int(), of(emul.DefaultProfile().Limits)), of(got.Limits), field.Name)
+		assert.Equal(t, min(limit.Int(), of(most.Limits)), of(got.Limits), field.Name)
 	}
 }
 
