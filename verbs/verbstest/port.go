@@ -2,6 +2,7 @@ package verbstest
 
 import (
 	"errors"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -115,6 +116,7 @@ func gidTable(f *fixture) {
 	table := must(n.dev.GIDs())(f)
 	require.NotEmpty(f, table)
 	f.equal(0, table[0].Index, "the first index")
+	_, unlisted := net.Interfaces() // as under qemu-user for a big-endian processor
 	for i, e := range table {
 		require.NotZero(f, e.GID, "%+v", e)
 		require.True(f, i == 0 || e.Index > table[i-1].Index, "the indices rise: %+v", table)
@@ -123,7 +125,7 @@ func gidTable(f *fixture) {
 		} else {
 			require.Contains(f, []verbs.GIDType{verbs.GIDRoCEv1, verbs.GIDRoCEv2}, e.Type)
 			// An emulator on a Network of its own has addresses that are on no interface.
-			require.True(f, e.Interface != "" || n.emulated() && !e.GID.Addr().IsLoopback(), "%+v has no interface", e)
+			require.True(f, e.Interface != "" || n.emulated() && (unlisted != nil || !e.GID.Addr().IsLoopback()), "%+v has no interface", e)
 		}
 	}
 	f.close(n.provider)
