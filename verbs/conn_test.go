@@ -251,6 +251,7 @@ func TestWireFormat(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "data", string(server.Peer.PrivateData))
 		require.NoError(t, client.Send(t.Context(), []byte("hi")))
+		synctest.Wait() // Send does not wait for the message to be placed, and the final count must include it
 		sent, err := sendAll(t.Context(), server, 2)
 		require.NoError(t, err, "after %d", sent)
 		require.NoError(t, server.Endpoint.Err())
