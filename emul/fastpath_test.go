@@ -92,19 +92,24 @@ func TestBurstSharesSystemCalls(t *testing.T) {
 	onSockets(t, func(t *testing.T, cfg emul.Config) {
 		s, target := join(newRig(t, cfg), newRig(t, cfg))
 		wr := []verbs.SendWR{{Op: verbs.OpWrite, SGL: s.blank(8).whole(), Remote: target.blank(8).Remote()}}
-		const burst = 30
-		happens(t, "a burst took at most three writes", func() bool {
+		burst := func(posts int) (writes uint32, firstHeld bool) {
 			before := emul.EventsOf(s.qp).Writes
-			for i := range burst {
+			for i := range posts {
 				_, _ = s.qp.PostSend(wr) // a failure shows below
-				if i == 0 && emul.EventsOf(s.qp).Writes == before {
-					t.Fatal("the first post after a poll was held")
-				}
+				firstHeld = firstHeld || i == 0 && emul.EventsOf(s.qp).Writes == before
 			}
-			for range burst {
+			for range posts {
 				s.expect(s.scq, 0, verbs.StatusOK)
 			}
-			return emul.EventsOf(s.qp).Writes-before <= 3
+			return emul.EventsOf(s.qp).Writes - before, firstHeld
+		}
+		happens(t, "a burst took at most three writes", func() bool {
+			burst(3)
+			writes, firstHeld := burst(30)
+			if firstHeld {
+				t.Fatal("the first post after a short burst and a poll was held")
+			}
+			return writes <= 3
 		})
 	})
 }

@@ -150,3 +150,38 @@ func TestHeldPostsLeave(t *testing.T) {
 		})
 	}
 }
+
+func TestFirstPostAfterABurst(t *testing.T) {
+	for name, tc := range map[string]struct {
+		held  int
+		full  bool
+		pause time.Duration
+		holds bool
+	}{
+		"that was short":    {held: longBurst - 1},
+		"that was long":     {held: longBurst, holds: true},
+		"that was full":     {held: 1, full: true, holds: true},
+		"that was long ago": {held: longBurst, pause: holdWindow},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(t *testing.T, r *rig) {
+				g := r.newGroups(1)[0]
+				c := r.connect(g)
+				for range 1 + tc.held {
+					c.locked(func() { c.Post(false) })
+				}
+				pass(holdWindow) // so only the burst's own write can be recent
+				if tc.full {
+					c.locked(func() { c.Post(true) })
+				}
+				g.Poll()
+				require.EqualValues(t, 2, c.flushes.Load())
+				pass(tc.pause)
+				c.locked(func() { c.Post(false) })
+				assert.Equal(t, tc.holds, c.flushes.Load() == 2)
+				g.Poll()
+				assert.EqualValues(t, 3, c.flushes.Load())
+			})
+		})
+	}
+}

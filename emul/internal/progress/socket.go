@@ -40,6 +40,8 @@ const (
 	quietTicks = 16
 	// holdWindow is how soon after a write a post must come to start a hold.
 	holdWindow = 50 * time.Microsecond
+	// longBurst posts in one hold show a program that streams, and waits for no answer.
+	longBurst = 16
 )
 
 // A Socket is a descriptor that the engine looks after. Its methods need the
@@ -63,10 +65,11 @@ type Socket struct {
 	peeks     uint8 // since the driver got it
 
 	holding   bool          // posts wait for a Flush
-	streaming bool          // the last hold gathered all that it could, so more posts are likely
+	streaming bool          // the last hold was long or full, so more posts are likely
+	gathered  uint8         // posts in this hold, up to longBurst
 	polls     uint32        // calls of Peek
 	seen      uint32        // all polls of it, as of the last post
-	lastPost  time.Duration // when a post was last written at once
+	lastPost  time.Duration // when a post was last written at once, or a long burst was
 	takenOver time.Duration // when the driver last took it from callers, until a Hold
 
 	stats       Stats
@@ -166,7 +169,7 @@ func (s *Socket) Moved() {
 }
 
 // Post has the handler write what the program has just posted: at once if this is
-// the first post since a poll and follows no full burst, and otherwise perhaps later, so
+// the first post since a poll and follows no long burst, and otherwise perhaps later, so
 // that a burst shares system calls. enough says that no more should gather. Nothing is held while
 // someone sleeps on one of the groups, and a poll, a wait or a tick ends the hold.
 func (s *Socket) Post(enough bool) {
@@ -179,10 +182,11 @@ func (s *Socket) Post(enough bool) {
 	switch {
 	case burst && s.want&sock.Writable != 0: // the socket is full, or more is due already
 	case !burst || enough || s.awaited() || !s.holding && s.e.now()-s.lastPost >= holdWindow:
-		streaming := enough && s.holding
+		s.streaming = enough && s.holding
 		s.Flush()
-		s.lastPost, s.streaming = s.e.now(), streaming
+		s.lastPost = s.e.now()
 	default:
+		s.gathered = min(s.gathered+1, longBurst)
 		s.hold()
 	}
 }
@@ -216,8 +220,11 @@ func (s *Socket) hold() {
 
 // Flush ends any hold, and has the handler write.
 func (s *Socket) Flush() {
-	s.holding = false
-	s.handler.Flush()
+	long := s.gathered == longBurst
+	s.holding, s.gathered = false, 0
+	if s.handler.Flush(); long {
+		s.streaming, s.lastPost = true, s.e.now()
+	}
 }
 
 // Peek serves the socket for a caller that polls memory, and not a group.
