@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"runtime"
 	"strconv"
 	"syscall"
 	"time"
@@ -97,9 +98,16 @@ func (n *tcp) Listen(addr netip.AddrPort) (net.Listener, error) {
 // why. Only the SYN can lower the MSS, and dialing a second time is no way to learn
 // it: a connection that closes before its Request can end a siw listener.
 func interfaceMSS(addr netip.Addr) int {
-	// With segments this large, a system call for each costs nothing.
-	const largeMTU = 16 << 10
-	if !addr.IsValid() || addr.IsUnspecified() || addr.IsLoopback() {
+	const (
+		// Linux takes no limit above 32767. Two segments of this size fill one offloaded packet.
+		largestMSS = 32512
+		// On Linux the MSS of IPv4 loopback is 65483.
+		oddLoopback = runtime.GOOS == "linux"
+	)
+	switch {
+	case oddLoopback && addr.Is4() && addr.IsLoopback():
+		return largestMSS
+	case !addr.IsValid() || addr.IsUnspecified() || addr.IsLoopback():
 		return 0
 	}
 	headers := 40 // of IP and TCP
@@ -107,8 +115,8 @@ func interfaceMSS(addr netip.Addr) int {
 		headers = 60
 	}
 	// Without the interface, TCP's own MSS is safe and only slower.
-	if in := interfaceOf(addr); in != nil && in.MTU%4 != 0 && in.MTU <= largeMTU {
-		return (in.MTU - headers) &^ 3
+	if in := interfaceOf(addr); in != nil && in.MTU%4 != 0 {
+		return min((in.MTU-headers)&^3, largestMSS)
 	}
 	return 0
 }

@@ -163,3 +163,21 @@ func TestLongWritesAtAnyMTU(t *testing.T) {
 		})
 	}
 }
+
+// Loopback's own MSS is odd, which would cost a system call for each 64 KiB.
+func TestLongWritesOnLoopback(t *testing.T) {
+	client, server := join(newRig(t, emul.Config{}), newRig(t, emul.Config{}))
+	for _, way := range [][2]*side{{client, server}, {server, client}} {
+		from, to := way[0], way[1]
+		const size = 400_000
+		wr := verbs.SendWR{Op: verbs.OpWrite, SGL: from.blank(size).whole(), Remote: to.blank(size).Remote()}
+		for range 50 { // the MSS starts at half the peer's window, and grows with it
+			from.do(wr)
+		}
+		happens(t, "a long Write took one system call", func() bool {
+			before := emul.EventsOf(from.qp).Writes
+			from.do(wr)
+			return emul.EventsOf(from.qp).Writes-before == 1
+		})
+	}
+}

@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	// batchBytes is four of the largest FPDUs, which stay in the cache between
-	// their CRC and their copy into the socket.
-	batchBytes = 250_000
+	// batchBytes stay in the cache between their CRC and their copy into the socket.
+	batchBytes = 500_000
+	// stageBytes of them may be copies, which a peer that does not read can make us keep.
+	stageBytes = batchBytes / 2
 	// maxParts bounds a batch's buffers and its records, well within IOV_MAX.
 	maxParts = 256
 )
@@ -71,7 +72,7 @@ func (b *batch) nextBound() bound {
 
 func (b *batch) reset() {
 	if b.stage == nil {
-		b.stage = make([]byte, 0, batchBytes+mpa.MaxFPDU)
+		b.stage = make([]byte, 0, stageBytes+mpa.MaxFPDU)
 	}
 	b.stage, b.allParts, b.allRecords = b.stage[:0], b.allParts[:0], b.allRecords[:0]
 	b.mark, b.size, b.record, b.sealed, b.lifted, b.stale = 0, 0, 0, false, false, false
@@ -80,7 +81,7 @@ func (b *batch) reset() {
 }
 
 func (b *batch) full() bool {
-	return b.size >= batchBytes || len(b.allParts) >= maxParts || len(b.allRecords) >= maxParts
+	return b.size >= batchBytes || len(b.stage) >= stageBytes || len(b.allParts) >= maxParts || len(b.allRecords) >= maxParts
 }
 
 // flushStage makes a part of what has been staged since the last.

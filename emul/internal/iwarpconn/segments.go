@@ -63,7 +63,7 @@ func (c *Conn) nextPayload(b *batch) (n, fpdus int) {
 	}
 	n, fpdus = t.msg.Fit(c.room(b)), 1
 	if header+n == t.mulpdu && n < directBytes && !t.allSingle {
-		fpdus = max(int(min(t.msg.Left/uint32(n), uint32(batchBytes-b.size)/uint32(t.mss+mpa.MinMULPDU))), 1)
+		fpdus = max(int(min(t.msg.Left/uint32(n), uint32(stageBytes-len(b.stage))/uint32(t.mss+mpa.MinMULPDU))), 1)
 	}
 	if t.single == 0 {
 		return n, fpdus

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// batchesPerTurn bounds one call's work, so that a bulk transfer starves no other QP.
+	// batchesPerTurn, or as many bytes as one batch can have, bound one call's work, so
+	// that a bulk transfer starves no other QP.
 	batchesPerTurn = 2
 	// holdRequests is how many posts of a burst may gather for one system call.
 	holdRequests = 128
@@ -62,8 +63,8 @@ func (c *Conn) due() bool {
 func (c *Conn) transmit() {
 	t := &c.tx
 	t.more, t.unframed = false, 0
-	for turn := 0; !c.ended && !c.opening.gated && t.broken == nil && c.due(); turn++ {
-		if turn == batchesPerTurn {
+	for turn, start := 0, t.sent; !c.ended && !c.opening.gated && t.broken == nil && c.due(); turn++ {
+		if turn == batchesPerTurn || t.sent-start >= batchBytes {
 			t.more = true
 			break
 		}
