@@ -40,6 +40,15 @@ func (n *tcp) control(mss int) func(_, _ string, raw syscall.RawConn) error {
 	}
 }
 
+// connected sets what must wait until the peer is known.
+func (n *tcp) connected(c *net.TCPConn) {
+	n.watch(c)
+	// Loopback has no congestion, and pacing can take a third of a bulk sender's time.
+	if raw, err := c.SyscallConn(); err == nil && link.AddrPort(c.RemoteAddr()).Addr().IsLoopback() {
+		sock.StopPacing(raw)
+	}
+}
+
 // watch makes a vanished peer show. Systems count in whole seconds.
 func (n *tcp) watch(c *net.TCPConn) {
 	if n.keepAlive < 0 {
@@ -70,7 +79,7 @@ func (n *tcp) Dial(ctx context.Context, local, remote netip.AddrPort) (net.Conn,
 	if err != nil {
 		return nil, bare(err)
 	}
-	n.watch(c.(*net.TCPConn))
+	n.connected(c.(*net.TCPConn))
 	return c, nil
 }
 
@@ -131,7 +140,7 @@ func (l tcpListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, sock.Errno(err)
 	}
-	l.network.watch(c)
+	l.network.connected(c)
 	return c, nil
 }
 

@@ -8,9 +8,11 @@ import (
 )
 
 const (
-	// batchBytes is four of the largest FPDUs, which stay in the cache between their
+	// batchBytes is eight of the largest FPDUs, which stay in the cache between their
 	// CRC and their copy into the socket.
-	batchBytes = 4 * ib.MaxPayload
+	batchBytes = 8 * ib.MaxPayload
+	// stageBytes of them may be copied as they are framed.
+	stageBytes = batchBytes / 2
 	// maxParts is well within IOV_MAX.
 	maxParts = 256
 	// directBytes is the payload from which a copy costs more than two more buffers
@@ -32,8 +34,11 @@ type outbox struct {
 	vector sock.Vector
 }
 
-func (b *outbox) size() int  { return len(b.stage) + b.direct }
-func (b *outbox) full() bool { return b.size() >= batchBytes || len(b.parts) >= maxParts }
+func (b *outbox) size() int { return len(b.stage) + b.direct }
+
+func (b *outbox) full() bool {
+	return b.size() >= batchBytes || len(b.stage) >= stageBytes || len(b.parts) >= maxParts
+}
 
 func (b *outbox) reset() {
 	const room = batchBytes + mpa.MaxFPDU

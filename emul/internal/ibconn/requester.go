@@ -12,8 +12,12 @@ import (
 	"github.com/goiwarp/iwarp/verbs"
 )
 
-// holdRequests is how many posts of a burst may gather for one system call.
-const holdRequests = 128
+// So many posts of a burst, or bytes, may gather for one system call. The last post
+// should still fit the batch, or its end would need a call of its own.
+const (
+	holdRequests = 128
+	holdBytes    = batchBytes - ib.MaxPayload
+)
 
 // Posted transmits requests that have just been posted with the given bytes of data:
 // now, or in a burst soon.
@@ -34,7 +38,7 @@ func (q *QP) Posted(bytes uint64) {
 func (q *QP) burstIsDue() bool {
 	s := &q.Send
 	waiting := s.Posted - s.Started
-	return waiting >= holdRequests || q.unframed >= batchBytes || s.Full() ||
+	return waiting >= holdRequests || q.unframed >= holdBytes || s.Full() ||
 		waiting > 1 && s.At(s.Posted-1).Flags&verbs.Unsignaled == 0 && s.At(s.Posted-2).Flags&verbs.Unsignaled != 0
 }
 

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// batchesPerTurn bounds one call's work, so that a bulk transfer starves no other stream.
+	// batchesPerTurn, or as many bytes as one batch can have, bound one call's work, so
+	// that a bulk transfer starves no other stream.
 	batchesPerTurn = 2
 	// stallLimit is how long an unreliable message waits for a peer that takes nothing.
 	stallLimit = time.Second
@@ -124,11 +125,11 @@ func (s *stream) transmit() {
 		return
 	}
 	t.running, t.more, t.urgent, s.rx.unacked, s.rx.held = true, false, false, 0, false
-	for batches := 0; !t.more && t.broken == nil && !s.closed && !t.closeNext && s.due(); {
+	for batches, start := 0, t.sent; !t.more && t.broken == nil && !s.closed && !t.closeNext && s.due(); {
 		switch {
 		case t.unsent != nil:
 			s.writeRest()
-		case batches == batchesPerTurn:
+		case batches == batchesPerTurn || t.sent-start >= batchBytes:
 			t.more = true
 		default:
 			if s.fill(); t.box != nil {
