@@ -190,7 +190,8 @@ func (o *options) runInLab(ctx context.Context, a *arena, rows []row) error {
 	if err := a.buildLibrary(ctx); err != nil {
 		return err
 	}
-	return o.runInGuest(ctx, a, onRxe, "--rxe")
+	// Each at its best: Soft-RoCE with packets of 4096 bytes, and loopback as users have it.
+	return o.runInGuest(ctx, a, onRxe, "--rxe", "--mtu", "4200", "--offload")
 }
 
 // runInGuest runs this program again, in the lab.
