@@ -69,6 +69,12 @@ func TestPairsOnTheFabrics(t *testing.T) {
 	assert.Contains(t, got[0], "roce")
 }
 
+// changeInFlight changes a buffer that the emulator may still read. It is strict mode's
+// verdict on that which is tested, and not the race detector's.
+//
+//go:norace
+func changeInFlight(b []byte) { b[0]++ }
+
 func TestStrictOnTheFabrics(t *testing.T) {
 	ud, noRetry := verbs.QPConfig{Type: verbs.UD}, verbs.QPParams{RNRRetryCount: verbs.None}
 	sendEarly := func(t *testing.T, p *emultest.QPPair) {
@@ -104,7 +110,7 @@ func TestStrictOnTheFabrics(t *testing.T) {
 			mr := must(p.Client.Alloc(8, 0))
 			post(t, p.Client.QP, verbs.SendWR{SGL: sgl(mr)})
 			time.Sleep(time.Second)
-			mr.Bytes()[0]++
+			changeInFlight(mr.Bytes())
 			postReceives(p.Server, 1)
 			wait(t, p.Client.SendCQ)
 		}},
@@ -124,7 +130,7 @@ func TestStrictOnTheFabrics(t *testing.T) {
 			post(t, p.Client.QP, verbs.SendWR{SGL: sgl(mr)})
 			post(t, p.Server.QP, verbs.SendWR{})
 			wait(t, p.Client.RecvCQ)
-			mr.Bytes()[0]++
+			changeInFlight(mr.Bytes())
 			wait(t, p.Client.SendCQ)
 		}},
 	} {
