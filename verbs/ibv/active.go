@@ -59,7 +59,7 @@ func (p *provider) resolve(ctx context.Context, address string, cfg verbs.Resolv
 			err = check.Invalid("the source %v and the peer %v are of different IP versions", source, addr)
 			continue
 		}
-		err = withPort(cfg.Source.Port(), func(sourcePort uint16) (err error) {
+		err = p.withPort(cfg.Source.Port(), func(sourcePort uint16) (err error) {
 			a, err = p.route(ctx, netip.AddrPortFrom(source, sourcePort), netip.AddrPortFrom(addr, port), cfg)
 			return err
 		})
@@ -90,7 +90,7 @@ func (p *provider) route(ctx context.Context, local, remote netip.AddrPort, cfg 
 
 	ev, err := a.step(ctx, C.RDMA_CM_EVENT_ADDR_RESOLVED, func() error {
 		rc, errno := C.rdma_resolve_addr(a.id, src, dst, resolveMillis)
-		return code("rdma_resolve_addr", rc, errno)
+		return p.cm.bindError("rdma_resolve_addr", local, rc, errno)
 	})
 	if err != nil {
 		return nil, errors.Join(diagnoseAddress(remote.Addr(), err), a.Close())

@@ -8,13 +8,9 @@ import "C"
 import (
 	"context"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"strconv"
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -90,50 +86,4 @@ func fromSockaddr(sa *C.struct_sockaddr) netip.AddrPort {
 		return netip.AddrPortFrom(addr, port)
 	}
 	return netip.AddrPort{}
-}
-
-// withPort calls use with port, or if that is 0, with free ports until one is
-// not in use. rdma_cm could choose, but it knows only its own ports, and siw
-// then fails on one that TCP holds: about one connection in fifty on a busy host.
-func withPort(port uint16, use func(uint16) error) (err error) {
-	if port != 0 {
-		return use(port)
-	}
-	const tries = 16
-	for range tries {
-		if port, err = freeTCPPort(); err != nil {
-			return fmt.Errorf("find a free port: %w", err)
-		}
-		if err = use(port); !errors.Is(err, syscall.EADDRINUSE) {
-			break
-		}
-	}
-	return err
-}
-
-func freeTCPPort() (uint16, error) {
-	var wildcard unix.Sockaddr = &unix.SockaddrInet6{}
-	fd, err := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err == nil {
-		err = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0)
-	} else if fd, err = unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err != nil {
-		return 0, os.NewSyscallError("socket", err)
-	} else {
-		wildcard = &unix.SockaddrInet4{}
-	}
-	defer unix.Close(fd)
-	if err == nil {
-		err = unix.Bind(fd, wildcard)
-	}
-	if err != nil {
-		return 0, os.NewSyscallError("bind", err)
-	}
-	switch bound, err := unix.Getsockname(fd); sa := bound.(type) {
-	case *unix.SockaddrInet4:
-		return uint16(sa.Port), nil
-	case *unix.SockaddrInet6:
-		return uint16(sa.Port), nil
-	default:
-		return 0, os.NewSyscallError("getsockname", err)
-	}
 }

@@ -43,42 +43,43 @@ func (p *provider) Listen(address string, cfg verbs.ListenConfig) (verbs.Listene
 		if err != nil {
 			return err
 		}
-		return withPort(port, func(port uint16) error { return l.listen(addrs, port) })
+		return p.withPort(port, func(port uint16) error { return l.listen(addrs, port) })
 	}))
 }
 
 // listen uses the first of addrs that has a device, or with none, every address.
 func (l *listener) listen(addrs []netip.Addr, port uint16) (err error) {
 	for _, addr := range addrs {
-		l.addr = netip.AddrPortFrom(addr, port)
-		if err = diagnoseAddress(addr, l.bind(l.addr)); err == nil {
-			break
+		if l.addr, err = l.bind(addr, port); err == nil {
+			return nil
 		}
+		err = diagnoseAddress(addr, err)
 	}
-	if len(addrs) > 0 {
+	if err != nil {
 		return err
 	}
 	// siw cannot match an IPv4 peer to an IPv6 listener, so each version has its own.
-	l.addr = netip.AddrPortFrom(netip.IPv4Unspecified(), port)
-	if err := l.bind(l.addr); err != nil {
+	if l.addr, err = l.bind(netip.IPv4Unspecified(), port); err != nil {
 		return err
 	}
 	// Any other failure means a host or device without IPv6.
-	if err := l.bind(netip.AddrPortFrom(netip.IPv6Unspecified(), port)); errors.Is(err, syscall.EADDRINUSE) {
+	if _, err := l.bind(netip.IPv6Unspecified(), l.addr.Port()); errors.Is(err, syscall.EADDRINUSE) {
 		l.unbind()
 		return err
 	}
 	return nil
 }
 
-func (l *listener) bind(addr netip.AddrPort) error {
+// bind adds an ID that listens, and returns its address.
+func (l *listener) bind(host netip.Addr, port uint16) (netip.AddrPort, error) {
+	addr := netip.AddrPortFrom(host, port)
 	sa, err := toSockaddr(addr)
 	if err != nil {
-		return err
+		return addr, err
 	}
 	id, err := l.p.cm.createID(l.handle)
 	if err != nil {
-		return err
+		return addr, err
 	}
 	err = setOption(id, C.RDMA_OPTION_ID_AFONLY, C.int(1))
 	if err == nil && l.cfg.TOS != 0 {
@@ -86,7 +87,10 @@ func (l *listener) bind(addr netip.AddrPort) error {
 	}
 	if err == nil {
 		rc, errno := C.rdma_bind_addr(id, sa)
-		err = code("rdma_bind_addr", rc, errno)
+		err = l.p.cm.bindError("rdma_bind_addr", addr, rc, errno)
+	}
+	if err == nil && port == 0 {
+		addr = netip.AddrPortFrom(host, fromSockaddr(C.rdma_get_local_addr(id)).Port())
 	}
 	if err == nil {
 		rc, errno := C.rdma_listen(id, C.int(min(l.cfg.Backlog, 1<<16)))
@@ -94,10 +98,10 @@ func (l *listener) bind(addr netip.AddrPort) error {
 	}
 	if err != nil {
 		l.p.cm.destroyID(id)
-		return err
+		return addr, err
 	}
 	l.ids = append(l.ids, id)
-	return nil
+	return addr, nil
 }
 
 func (l *listener) unbind() {
