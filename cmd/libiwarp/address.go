@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -122,62 +121,6 @@ func (id *cmID) bind(source netip.AddrPort) (err error) {
 	id.source, id.chosePort, id.phase = netip.AddrPortFrom(addr, port), source.Port() != 0, bound
 	id.setAddrs(id.source, netip.AddrPort{})
 	return nil
-}
-
-// reserve holds an address with a socket of its own, because the emulator takes one
-// only to listen or connect, and the program must learn now if it is to be had.
-func (id *cmID) reserve(source netip.AddrPort) (port uint16, err error) {
-	addr := source.Addr()
-	family, sa := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: addr.As16(), Port: int(source.Port()), ZoneId: scope(addr)})
-	if addr.Is4() {
-		family, sa = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.As4(), Port: int(source.Port())}
-	}
-	if id.reserved, err = unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err != nil {
-		return 0, err
-	}
-	if err = markSocket(uintptr(id.reserved)); err != nil {
-		return 0, err
-	}
-	if err = claimPort(id.reserved, sa, id.reuse); err == nil {
-		sa, err = unix.Getsockname(id.reserved)
-	}
-	switch sa := sa.(type) {
-	case *unix.SockaddrInet4:
-		port = uint16(sa.Port)
-	case *unix.SockaddrInet6:
-		port = uint16(sa.Port)
-	}
-	return port, err
-}
-
-// claimPort binds so that connections that have ended do not stand in the way,
-// but other ids do, unless all of them share. SO_REUSEADDR is the last resort,
-// because Linux remembers it with the port even after it is turned off.
-func claimPort(fd int, sa unix.Sockaddr, share bool) error {
-	if !share {
-		if err := unix.Bind(fd, sa); !errors.Is(err, unix.EADDRINUSE) {
-			return err
-		}
-	}
-	err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
-	if err == nil {
-		err = unix.Bind(fd, sa)
-	}
-	if err == nil && !share {
-		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 0)
-	}
-	return err
-}
-
-func (id *cmID) unreserve() {
-	if id.reserved >= 0 {
-		_ = unix.Close(id.reserved) // it holds no data
-		id.reserved = -1
-	}
-	if id.inherited != nil {
-		_ = id.inherited.Close() // nothing keeps a listener busy
-		id.inherited = nil
-	}
 }
 
 //export goBindAddr

@@ -30,6 +30,7 @@ func testCMCases(t *testing.T, emulated runner) {
 		"rejections":         `iwarp: no connection with \S+: .*nobody is listening.*\n` + declined,
 		"notified":           `iwarp: rdma_notify: .*IBV_EVENT_COMM_EST.*\n`,
 		"no_address":         declined,
+		"taken_port":         `iwarp: rdma_bind_addr: port \d+ is taken.*\n`,
 		"groups":             `iwarp: rdma_join_multicast: .*unbound\n`,
 	}
 	for _, fabric := range []string{"roce", "ib"} {
