@@ -23,6 +23,18 @@ type closing struct {
 func (cl *closing) confirm(n uint64) { cl.confirmed = max(cl.confirmed, n) }
 func (cl *closing) settled() bool    { return cl.confirmed >= cl.due }
 
+var errPeerClosed = fmt.Errorf("%w: the peer has closed", ErrDisconnected)
+
+// explainEnd gives the cause for which no more messages come. All that the peer sent
+// came before its final message, so a reset after that has lost nothing. A device
+// sends one if our answer to a marker reaches it while it closes.
+func (cl *closing) explainEnd(err error) error {
+	if _, refused := errors.AsType[*TerminateError](err); cl.peerBegun && !refused && errors.Is(err, ErrConnectionLost) {
+		return errPeerClosed
+	}
+	return err
+}
+
 // Close disconnects and releases all that the connection owns.
 //
 // It returns nil only if every message that Send or Do took has been delivered,
@@ -78,7 +90,7 @@ func (c *Conn) finish() error {
 		defer cancel()
 	}
 	var err error
-	if c.QP.Err() == nil && (c.inbox.received > 0 || !cl.settled()) {
+	if c.QP.Err() == nil && (c.inbox.received > 0 || !cl.settled() || c.flow.awaitsAnswer()) {
 		err = c.sendFinal(ctx)
 	}
 	if !cl.settled() && c.QP.Err() != nil {

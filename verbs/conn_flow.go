@@ -44,7 +44,8 @@ type flow struct {
 	askedAt uint64 // messages in front of it
 }
 
-func (f *flow) offered() bool { return f.interval > 0 }
+func (f *flow) offered() bool      { return f.interval > 0 }
+func (f *flow) awaitsAnswer() bool { return f.window.Returned() < f.marked }
 
 func (f *flow) start(peerTrailer []byte) (err error) {
 	f.peer, err = parseTrailer(peerTrailer)
@@ -70,7 +71,7 @@ func (c *Conn) awaitRoom(ctx context.Context, length int64) error {
 		case c.closing.begun:
 			err = fmt.Errorf("send: %w", errConnClosed)
 		case c.closing.peerBegun:
-			err = fmt.Errorf("send: %w: the peer has closed", ErrDisconnected)
+			err = fmt.Errorf("send: %w", errPeerClosed)
 		case f.window.Room() > 0:
 			return nil
 		case c.inbox.ended != nil:
@@ -116,7 +117,7 @@ func (c *Conn) onControl(kind controlKind, count uint64) {
 	switch {
 	case kind == controlMarker && !f.asked:
 		f.asked, f.askedAt = true, c.inbox.received
-	case kind == controlAnswer && f.window.Returned() < f.marked:
+	case kind == controlAnswer && f.awaitsAnswer():
 		f.window.Return(f.marked)
 	case kind == controlFinal && !c.closing.peerBegun:
 		c.closing.peerBegun = true

@@ -112,8 +112,8 @@ func (c *Conn) onReceive(n int, err error) {
 	if n > 0 {
 		err = wc.Err()
 	}
-	if in.ended == nil {
-		in.ended = err
+	if in.ended == nil && err != nil {
+		in.ended = c.closing.explainEnd(err)
 	}
 	if n == 0 || in.ended != nil {
 		return
@@ -123,7 +123,7 @@ func (c *Conn) onReceive(n int, err error) {
 	// The messages that have completed are still good, so an error waits behind them.
 	if err := c.postRecv(wc.ID); err != nil {
 		if c.fail(err); in.posted == 0 && in.ended == nil {
-			in.ended = c.QP.Err()
+			in.ended = c.closing.explainEnd(c.QP.Err())
 		}
 	}
 }
