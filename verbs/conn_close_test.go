@@ -1,7 +1,6 @@
 package verbs_test
 
 import (
-	"encoding/binary"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -25,8 +24,7 @@ func TestOnlyTheFinalMessageExcusesAReset(t *testing.T) {
 			if final {
 				kind = 3
 			}
-			require.NoError(t, p.Client.Send(t.Context(),
-				append(binary.BigEndian.AppendUint64(nil, verbs.TokenOf(p.Server)), kind, 0, 0, 0, 0, 0, 0, 0)))
+			require.NoError(t, p.Client.Send(t.Context(), controlFor(p.Server, kind)))
 			synctest.Wait()
 			_ = p.Client.Send(t.Context(), nil) // the fault cuts the connection here
 			<-p.Server.Endpoint.Done()

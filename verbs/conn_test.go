@@ -266,10 +266,12 @@ func TestWireFormat(t *testing.T) {
 	})
 }
 
+// controlFor is a control message to c with a count of 0, as docs/conn.md has it.
+func controlFor(c *verbs.Conn, kind byte) []byte {
+	return append(binary.BigEndian.AppendUint64(nil, verbs.TokenOf(c)), kind, 0, 0, 0, 0, 0, 0, 0)
+}
+
 func TestPeerThatBreaksFlowControl(t *testing.T) {
-	control := func(token uint64, kind byte) []byte {
-		return append(binary.BigEndian.AppendUint64(nil, token), kind, 0, 0, 0, 0, 0, 0, 0)
-	}
 	for name, tc := range map[string]struct {
 		kinds []byte // 0 for a message of the program's
 		want  string
@@ -294,7 +296,7 @@ func TestPeerThatBreaksFlowControl(t *testing.T) {
 				synctest.Wait()
 				sge := verbs.SGE{LKey: mr.LKey()}
 				if kind != 0 {
-					sge.Buf = mr.Bytes()[:copy(mr.Bytes(), control(verbs.TokenOf(p.Server), kind))]
+					sge.Buf = mr.Bytes()[:copy(mr.Bytes(), controlFor(p.Server, kind))]
 				}
 				_, err = p.Client.QP.PostSend([]verbs.SendWR{{SGL: []verbs.SGE{sge}}})
 				require.NoError(t, err)
